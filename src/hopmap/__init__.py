@@ -1,0 +1,62 @@
+"""Which way data moves on a Linux CPU+GPU node, how fast it should be, how fast it is, and why not.
+
+    node = hopmap.load()                      # or hopmap.load("node.xml")
+    route = hopmap.path(node, "gpu0", "gpu3")
+
+The names in `__all__` are the public interface; the modules below this one are not. Each name is
+imported on first use, so that importing hopmap costs nothing.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing typing would double the start-up of a rank
+if TYPE_CHECKING:
+    from hopmap.api.bench import bench_latency, bench_memory
+    from hopmap.api.mapping import load
+    from hopmap.api.paths import path
+    from hopmap.api.verdicts import check, doctor
+    from hopmap.errors import HopmapError, InputError, UnavailableError
+    from hopmap.model.node import Node
+    from hopmap.model.results import Checkup, Finding, Measurement, Route
+    from hopmap.model.unknown import Unknown
+
+__all__ = [
+    "Checkup",
+    "Finding",
+    "HopmapError",
+    "InputError",
+    "Measurement",
+    "Node",
+    "Route",
+    "UnavailableError",
+    "Unknown",
+    "bench_latency",
+    "bench_memory",
+    "check",
+    "doctor",
+    "load",
+    "path",
+]
+
+_HOMES = {
+    "api.bench": ("bench_latency", "bench_memory"),
+    "api.mapping": ("load",),
+    "api.paths": ("path",),
+    "api.verdicts": ("check", "doctor"),
+    "errors": ("HopmapError", "InputError", "UnavailableError"),
+    "model.node": ("Node",),
+    "model.results": ("Checkup", "Finding", "Measurement", "Route"),
+    "model.unknown": ("Unknown",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(__import__(f"hopmap.{module}", fromlist=[name]), name)
+            return globals()[name]
+    raise AttributeError(f"module 'hopmap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

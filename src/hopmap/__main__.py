@@ -1,0 +1,5 @@
+"""`python -m hopmap`."""
+
+from hopmap.cli import main
+
+main()

@@ -1,0 +1,15 @@
+"""Loading a node."""
+
+import os
+
+from hopmap import loading
+from hopmap.model.node import Node
+
+
+def load(source: str | os.PathLike[str] | None = None) -> Node:
+    """Map a machine.
+
+    `source` is a folder or tar archive that holds sys/, or hwloc XML; its content tells which. Without
+    it, the variable HOPMAP_INPUT names one, or else the live machine is read. Raises InputError.
+    """
+    return loading.load(source)

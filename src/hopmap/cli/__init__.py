@@ -1,0 +1,63 @@
+"""The command line: parses, calls the API and prints. A command's module is imported when it runs."""
+
+import importlib
+import sys
+from typing import NoReturn
+
+import click
+
+import hopmap
+from hopmap.errors import HopmapError
+
+_COMMANDS = ("check", "map", "path", "bench", "doctor")
+_INTERRUPTED = 130  # as a shell reports SIGINT
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"hopmap.cli.{cmd_name}").command
+        return command
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(hopmap.__version__, prog_name="hopmap", message="%(prog)s %(version)s")
+def command() -> None:
+    """Which way does data move on this node, how fast should that be, how fast is it, and why not?
+
+    Start with "hopmap check". Options follow the command: hopmap map -i node.xml --json
+
+    Exit status: 0 fine; 1 a warning, failure or difference; 2 bad usage or input; 3 cannot be done here.
+    """
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from hopmap.report.text import printable
+
+    print(f"hopmap: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    """Run a command, and turn every error that a user can cause into one line and an exit status."""
+    try:
+        status = command.main(prog_name="hopmap", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message(), file=sys.stderr)
+        sys.exit(2)
+    except click.UsageError as error:
+        hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+        _fail(" ".join(error.format_message().split()) + hint, 2)
+    except HopmapError as error:
+        _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("out of memory: check ulimit -v and the job's memory limit", 3)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", _INTERRUPTED)
+    sys.exit(status or 0)

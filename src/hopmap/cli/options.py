@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+from collections.abc import Iterable
+
+import click
+
+from hopmap.model.results import Finding, Outcome
+
+input_option = click.option(
+    "-i",
+    "--input",
+    "source",
+    metavar="INPUT",
+    help="A saved node: a folder or tar archive that holds sys/, or hwloc XML. "
+    "Default: HOPMAP_INPUT, else this machine.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+all_option = click.option("--all", "everything", is_flag=True, help="Show every finding, and every reading.")
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice(["warn", "fail"], case_sensitive=False),
+    default="warn",
+    show_default=True,
+    help="The mildest finding that gives exit status 1.",
+)
+
+
+def exit_status(findings: Iterable[Finding], fail_on: str) -> int:
+    serious = (Outcome.FAIL, Outcome.WARN) if fail_on == "warn" else (Outcome.FAIL,)
+    return int(any(finding.outcome in serious for finding in findings))

@@ -1,0 +1,57 @@
+"""Results go to standard output; progress goes to standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from hopmap.errors import UnavailableError
+from hopmap.report.document import Json, encode
+
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
+_LOG_SECONDS = 2.0
+
+
+def write(data: bytes) -> None:
+    """Write past Python's buffer, so that a full disk is an error now and not at exit."""
+    view = memoryview(data)
+    try:
+        while view:
+            view = view[os.write(1, view) :]
+    except BrokenPipeError:
+        sys.exit(_BROKEN_PIPE)
+    except OSError as error:
+        raise UnavailableError(f"cannot write the output: {error.strerror}") from None
+
+
+def print_json(document: Json) -> None:
+    write(encode(document, indent=2 if os.isatty(1) else 0))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    from hopmap.report.text import render
+
+    colour = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    write(render(lines, colour).encode(getattr(sys.stdout, "encoding", "ascii"), errors="backslashreplace"))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int, str], None]]:
+    """Show one line that changes on a terminal, and a line every few seconds in a log."""
+    terminal, last = os.isatty(2), time.monotonic()
+
+    def show(done: int, total: int, what: str) -> None:
+        nonlocal last
+        line = f"measuring {done + 1}/{total}: {what}"
+        if terminal:
+            print(f"\r{line:70}", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - last >= _LOG_SECONDS:
+            last = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            print(f"\r{'':70}\r", end="", file=sys.stderr, flush=True)

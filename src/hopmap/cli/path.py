@@ -1,0 +1,32 @@
+"""`hopmap path`."""
+
+import click
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.report.path_text import path_lines
+from hopmap.report.results_json import path_document
+
+
+@click.command("path")
+@click.argument("a")
+@click.argument("b")
+@click.option(
+    "--measured", metavar="RATE", help="Judge a one-way rate from any tool, such as 11GB/s or 200Gb/s."
+)
+@options.input_option
+@options.json_option
+@options.fail_on_option
+def command(a: str, b: str, measured: str | None, source: str | None, as_json: bool, fail_on: str) -> int:
+    """Explain the way from A to B, and what limits it.
+
+    A and B are NUMA nodes (numa0), CPUs (cpu5), GPUs (gpu1), partitions (gpu1.2), NICs (mlx5_0) or PCI
+    addresses. GPUs are numbered in PCI address order, as by nvidia-smi and amd-smi.
+    """
+    node = hopmap.load(source)
+    route = hopmap.path(node, a, b, measured=measured)
+    if as_json:
+        output.print_json(path_document(node, route))
+    else:
+        output.print_lines(path_lines(node, route))
+    return options.exit_status([route.verdict] if route.verdict else [], fail_on)

@@ -1,0 +1,110 @@
+"""What this process may use: its cpuset and memory cgroups (v1 or v2), affinity and environment."""
+
+import re
+from collections.abc import Iterator
+
+from hopmap.discovery.reader import Reader, natural
+from hopmap.model.cpusets import parse_list
+from hopmap.model.draft import Draft
+from hopmap.model.node import View
+from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
+
+MOUNTS = ("/proc/mounts", "/proc/self/mounts")
+MEMBERSHIP = "/proc/self/cgroup"
+CPUSET = "/proc/self/cpuset"
+_NO_LIMIT = 1 << 60  # cgroup v1 spells "none" as a number near 2^63
+
+
+def _rows(text: str) -> list[list[str]]:
+    rows = [row for row in map(str.split, text.splitlines()) if len(row) >= 4]
+    if text and not rows:
+        raise ValueError("no mounts")
+    return rows
+
+
+def _membership(text: str) -> dict[str, str]:
+    """Return the group of each controller. Version 2 has one group, under the empty name."""
+    rows = [row for line in text.splitlines() if len(row := line.split(":", 2)) == 3]
+    if not rows:
+        raise ValueError("no groups")
+    return {controller: path for _, controllers, path in rows for controller in controllers.split(",")}
+
+
+def _group_path(text: str) -> str:
+    if not text.startswith("/"):
+        raise ValueError("not a path")
+    return text
+
+
+def folders(reader: Reader, controller: str) -> Maybe[list[str]]:
+    """Return the folder of this process's group, and of each group above it."""
+    mounts = first_known(*(reader.peek(path, _rows) for path in MOUNTS))
+    if isinstance(mounts, Unknown):
+        return mounts
+    old = [m[1] for m in mounts if m[2] == controller or (m[2] == "cgroup" and controller in m[3].split(","))]
+    points = old or [mount[1] for mount in mounts if mount[2] == "cgroup2"]
+    if not points:
+        return Unknown(Why.ABSENT, MOUNTS[0], f"no {controller} cgroup is mounted")
+    groups = reader.peek(MEMBERSHIP, _membership)
+    group: Maybe[str]
+    if isinstance(groups, Unknown):
+        group = groups
+    else:
+        group = groups.get(controller if old else "", Unknown(Why.ABSENT, MEMBERSHIP))
+    if isinstance(group, Unknown) and controller == "cpuset":
+        group = first_known(reader.peek(CPUSET, _group_path), group)
+    if isinstance(group, Unknown):
+        return group
+    point = re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match[1], 8)), points[0])
+    parts = [part for part in group.split("/") if part not in ("", "..")][:64]
+    return ["/".join([point, *parts[:depth]]) for depth in range(len(parts), -1, -1)]
+
+
+def _read_set(reader: Reader, groups: Maybe[list[str]], name: str) -> Maybe[frozenset[int]]:
+    """Return the effective `cpus` or `mems`. A group without the controller inherits its parent's."""
+    if isinstance(groups, Unknown):
+        return groups
+    for folder in groups:
+        for file in (f"cpuset.{name}.effective", f"cpuset.effective_{name}", f"cpuset.{name}", name):
+            members = reader.value("cgroup limits", f"{folder}/{file}", parse_list, optional=True)
+            if known(members) or (isinstance(members, Unknown) and not members.missing):
+                if folder != groups[0]:  # worth a word only if the parent's set is not the same thing
+                    _note_inherited(reader, groups[0], file)
+                return members
+    return Unknown(Why.ABSENT, f"{groups[0]}/cpuset.{name}.effective")
+
+
+def _note_inherited(reader: Reader, folder: str, file: str) -> None:
+    if "cpuset" in (known(reader.peek(f"{folder}/cgroup.controllers", str.split)) or ()):
+        reader.gap("cgroup limits", Unknown(Why.ABSENT, f"{folder}/{file}"))
+
+
+def memory_limits(reader: Reader) -> Iterator[tuple[str, Maybe[int]]]:
+    """Yield each group above this process that limits its memory, with the limit."""
+    groups = folders(reader, "memory")
+    if isinstance(groups, Unknown):
+        yield "", groups
+        return
+    for folder in groups:
+        for file in ("memory.max", "memory.limit_in_bytes"):
+            limit = reader.peek(
+                f"{folder}/{file}", lambda text: _NO_LIMIT if text == "max" else natural(text)
+            )
+            if not limit.missing if isinstance(limit, Unknown) else limit < _NO_LIMIT:
+                yield folder, limit
+
+
+def read_view(reader: Reader, draft: Draft) -> View:
+    groups = folders(reader, "cpuset")
+    cpus, online = _read_set(reader, groups, "cpus"), known(draft.cpus)
+    limits = [limit for _, limit in memory_limits(reader)]
+    sizes = [limit for limit in limits if not isinstance(limit, Unknown)]
+    affinity = reader.source.query("process", "affinity")
+    environment = reader.source.query("process", "environment")
+    return View(
+        cpus=cpus if isinstance(cpus, Unknown) or online is None else cpus & online,
+        numa=_read_set(reader, groups, "mems"),
+        affinity=affinity if isinstance(affinity, Unknown) else frozenset(affinity),
+        memory_bytes=min(sizes) if sizes else limits[0] if limits else None,
+        environment=environment if isinstance(environment, Unknown) else tuple(sorted(environment.items())),
+    )

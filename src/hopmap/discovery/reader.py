@@ -1,0 +1,115 @@
+"""Parses what a `Source` returns, and keeps a gap for every read that should have worked."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+
+from hopmap.model.node import Access
+from hopmap.model.unknown import Gap, Maybe, T, Unknown, Why
+from hopmap.source.interface import Source
+
+
+class NotReportedError(ValueError):
+    """Raised by a parser for the kernel's own way of saying "I do not know"."""
+
+
+def natural(text: str) -> int:
+    """Parse a decimal number that cannot be negative."""
+    if not (text.isascii() and text.isdecimal() and len(text) <= 20):
+        raise ValueError("not a number")
+    return int(text)
+
+
+def word(text: str) -> str:
+    """Accept any text but none."""
+    if not text:
+        raise NotReportedError("empty")
+    return text
+
+
+def numbered(names: Iterable[str], prefix: str) -> list[int]:
+    """Return the N of each name that reads `<prefix>N`, in order."""
+    tails = (name[len(prefix) :] for name in names if name.startswith(prefix))
+    return sorted(int(tail) for tail in tails if tail.isascii() and tail.isdecimal() and len(tail) < 6)
+
+
+class Reader:
+    """With `optional`, a file that is simply not there leaves no gap; a damaged one still does."""
+
+    def __init__(self, source: Source, gaps: list[Gap] | None = None) -> None:
+        self.source = source
+        self._gaps = [] if gaps is None else gaps
+
+    def gap(self, subject: str, unknown: Unknown) -> Unknown:
+        self._gaps.append(Gap(subject, unknown))
+        return unknown
+
+    def peek(self, path: str, parse: Callable[[str], T], size: int | None = None) -> Maybe[T]:
+        """Read and parse a text file, leaving no gap."""
+        data = self.source.read(path, 0, size)
+        if isinstance(data, Unknown):
+            return data
+        # A lone newline is an empty list. No bytes at all is how archives store a failed read.
+        if not data:
+            return Unknown(Why.UNREPORTED, path, "the file is empty")
+        text = data.decode(errors="replace").strip("\0\ufeff \t\r\n")
+        try:
+            return parse(text)
+        except NotReportedError as error:
+            return Unknown(Why.UNREPORTED, path, str(error))
+        except ValueError:
+            return Unknown(Why.MALFORMED, path, f"cannot understand {text[:24]!r}")
+
+    def value(self, subject: str, path: str, parse: Callable[[str], T], optional: bool = False) -> Maybe[T]:
+        """Read and parse a text file."""
+        value = self.peek(path, parse)
+        if isinstance(value, Unknown) and not (optional and value.missing):
+            self.gap(subject, value)
+        return value
+
+    def first(
+        self, subject: str, *choices: tuple[str, Callable[[str], T]], optional: bool = False
+    ) -> Maybe[T]:
+        """Return the first of several spellings of one fact that can be read."""
+        failures: list[Unknown] = []
+        for path, parse in choices:
+            value = self.peek(path, parse)
+            if not isinstance(value, Unknown):
+                for failure in failures:
+                    if not failure.missing:
+                        self.gap(subject, failure)
+                return value
+            failures.append(value)
+        for failure in failures:
+            if not (optional and failure.missing):
+                self.gap(subject, failure)
+        return min(failures, key=lambda failure: failure.missing)
+
+    def names(self, subject: str, path: str, optional: bool = False) -> tuple[str, ...]:
+        """List a folder; nothing if that fails."""
+        names = self.source.list(path)
+        if not isinstance(names, Unknown):
+            return names
+        if not (optional and names.missing):
+            self.gap(subject, names)
+        return ()
+
+    def target(self, path: str) -> Maybe[str]:
+        """Return the absolute path that a link points to."""
+        text = self.source.readlink(path)
+        if isinstance(text, Unknown):
+            return text
+        return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
+
+    def sees_devices(self) -> bool:
+        """Whether the source knows /dev, as a live machine does and a saved tree does not."""
+        return self.source.can_open("/dev/null") is True
+
+    def access(self, partition: str, paths: tuple[str, ...]) -> Access:
+        """Return whether this process may open all the device nodes that a partition needs."""
+        for path in paths:
+            answer = self.source.can_open(path)
+            if isinstance(answer, Unknown) and answer.why == Why.ABSENT:
+                return Access(partition, False, f"{path} does not exist here")
+            if answer is not True:
+                return Access(partition, answer, f"{path} may not be opened" if answer is False else path)
+        return Access(partition, True, paths[-1])

@@ -1,0 +1,104 @@
+"""Tells the wires in KFD's matrix of links from the routes, and from its constants."""
+
+from hopmap.discovery.kfd import PCIE, XGMI, KfdLink, KfdNode, Topology
+from hopmap.model import catalogue
+from hopmap.model.draft import Draft, partition_key
+from hopmap.model.fabric import published_mesh_link
+from hopmap.model.node import Basis, Gpu, Link, LinkKind, PeerReport, Rate, steady_link
+from hopmap.model.unknown import Maybe, Unknown, Why
+
+# Weights, from kfd_crat.c.
+_ON_PACKAGE = 13
+_PER_HOP = 15
+_BETWEEN_PARTITIONS = 2 * _ON_PACKAGE + _PER_HOP
+_NO_PEER_DMA = 16  # a flag
+
+_KINDS = {PCIE: LinkKind.PCIE, XGMI: LinkKind.XGMI}
+Groups = dict[str, dict[int, KfdNode]]
+
+
+def add_links(draft: Draft, topology: Topology, groups: Groups) -> None:
+    owners = {
+        node.index: (address, index) for address, nodes in groups.items() for index, node in nodes.items()
+    }
+    keys = {number: partition_key(*owner) for number, owner in owners.items()}
+    wires: dict[frozenset[str], Link] = {}
+    for address, nodes in groups.items():
+        if all(node.all_links for node in nodes.values()):
+            draft.fabric_known.add(address)
+        for node in nodes.values():
+            peers = {link.to: link for link in reversed(node.links) if link.to in owners}
+            for number, key in keys.items():
+                if link := peers.get(number):
+                    peer = owners[number][0]
+                    draft.peer_reports.append(_report(keys[node.index], key, link, inner=peer == address))
+                    pair = frozenset((address, peer))
+                    if peer != address and pair not in wires and _hops(link) == 1:
+                        wires[pair] = _wire(draft.gpus[address], peer, link)
+                elif number != node.index and node.all_links and node.lists_peers:
+                    draft.peer_reports.append(PeerReport(keys[node.index], key, None, access=False))
+    draft.links.extend(wires.values())
+    _add_host_links(draft, topology, groups)
+
+
+def _hops(link: KfdLink) -> int | None:
+    """Return the XGMI links that a route crosses. AMD's own tools say 1 however many there are."""
+    if link.type != XGMI or not link.direct:
+        return None
+    return 1 if link.weight == _BETWEEN_PARTITIONS else link.weight // _PER_HOP or None
+
+
+def _report(a: str, b: str, link: KfdLink, inner: bool) -> PeerReport:
+    rate: Maybe[float] = link.max_bandwidth * 1e6
+    if inner:
+        rate = Unknown(Why.PLACEHOLDER, "KFD io_links", "a constant between the partitions of one GPU")
+    elif not link.max_bandwidth:
+        rate = Unknown(
+            Why.UNREPORTED, "KFD io_links", "0 means no direct link, or partitions; it is no fault"
+        )
+    kind = LinkKind.INTERNAL if inner else _KINDS.get(link.type)
+    return PeerReport(a, b, kind, not link.flags & _NO_PEER_DMA, link.weight, _hops(link), rate)
+
+
+def _wire(gpu: Gpu, peer: str, link: KfdLink) -> Link:
+    if not link.max_bandwidth:
+        return published_mesh_link(gpu, peer)
+    count = max(1, link.max_bandwidth // (link.min_bandwidth or link.max_bandwidth))
+    rate = Rate(link.max_bandwidth * 1e6, Basis.REPORTED)
+    # Linux 6.12 assumes 25 Gb/s lanes on every part, so an MI300's 64 GB/s link reads 50.
+    published = catalogue.product(gpu).link
+    if published and published > 50 and link.min_bandwidth == 50000:
+        rate = Rate(count * published * 1e9, Basis.DERIVED)
+    return steady_link(gpu.address, peer, LinkKind.XGMI, rate, link.where, count)
+
+
+def _add_host_links(draft: Draft, topology: Topology, groups: Groups) -> None:
+    cpu_nodes, numa_nodes = topology.cpu_nodes(), draft.cpu_nodes()
+    numa = {}
+    if len(cpu_nodes) == len(numa_nodes):
+        numa = {node.index: match.index for node, match in zip(cpu_nodes, numa_nodes, strict=True)}
+    hosts = {}
+    for address, nodes in groups.items():
+        links = [
+            link
+            for link in nodes[min(nodes)].links
+            if link.direct and any(link.to == node.index for node in cpu_nodes)
+        ]
+        if links:
+            hosts[address] = min(links, key=lambda link: link.weight)
+    # KFD names its first CPU node when firmware names none, so that answer alone proves nothing.
+    informed = any(link.to != cpu_nodes[0].index for link in hosts.values())
+    for address, link in hosts.items():
+        if link.to in numa and (informed or address not in draft.pci):
+            draft.driver_numa[address] = (numa[link.to], link.where)
+        host = f"numa{numa[link.to]}" if link.to in numa else "host"
+        if link.type == XGMI:
+            # Both figures are constants: 819200 on an MI300A, and 50000 for an MI250X's 36 GB/s.
+            kind = LinkKind.INTERNAL if link.weight == _ON_PACKAGE else LinkKind.XGMI
+            draft.links.append(
+                steady_link(host, address, kind, Unknown(Why.PLACEHOLDER, link.where), link.where)
+            )
+        elif link.type == PCIE:
+            untrained = Unknown(Why.UNREPORTED, link.where, "KFD gives what the link can do, not its state")
+            ceiling = Rate(link.max_bandwidth * 1e6, Basis.CAPABILITY) if link.max_bandwidth else untrained
+            draft.links.append(Link(host, address, LinkKind.PCIE, untrained, ceiling, link.where))

@@ -1,0 +1,36 @@
+"""Typed attributes of an XML element. A damaged one becomes a gap, never a default."""
+
+import math
+from collections.abc import Callable
+from xml.etree.ElementTree import Element
+
+from hopmap.importers.xml import place
+from hopmap.model.draft import Draft
+from hopmap.model.unknown import Maybe, T, Unknown, Why
+
+
+def amount(text: str) -> int:
+    """Parse a whole number that cannot be negative."""
+    if not (text.isascii() and text.isdecimal() and len(text) <= 20):
+        raise ValueError("not a whole number")
+    return int(text)
+
+
+def real(text: str) -> float:
+    """Parse a figure. hwloc before 2.0 wrote these with the locale's decimal comma."""
+    value = float(text.replace(",", "."))
+    if not (math.isfinite(value) and 0 <= value < 1e12):
+        raise ValueError("out of range")
+    return value
+
+
+def attribute(draft: Draft, element: Element, name: str, parse: Callable[[str], T], subject: str) -> Maybe[T]:
+    text = element.get(name, "").strip()
+    if not text:
+        return Unknown(Why.NOT_IN_FORMAT, name)
+    try:
+        return parse(text)
+    except ValueError:
+        unknown = Unknown(Why.MALFORMED, place(element, name), f"cannot understand {text[:24]!r}")
+        draft.gap(subject, unknown)
+        return unknown

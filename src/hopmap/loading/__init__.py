@@ -1,0 +1,42 @@
+"""Tells an input's kind from its content, and gives its `Source` and its `Node`."""
+
+import os
+
+from hopmap.discovery import discover
+from hopmap.errors import InputError
+from hopmap.model.node import Node
+from hopmap.source.deadline import with_deadline
+from hopmap.source.interface import Source
+
+Input = str | os.PathLike[str] | None
+
+
+def open_input(given: Input) -> Source | Node:
+    """Return the source to discover from, or the finished node of a file that holds no raw reads."""
+    name = os.environ.get("HOPMAP_INPUT") or None if given is None else os.fspath(given)
+    if name is None:
+        from hopmap.source.live import LiveSource
+
+        return LiveSource()
+    if not name or "\0" in name:
+        raise InputError(
+            "the input has no usable name: give a file or folder, or leave it out for this machine"
+        )
+    if os.path.isdir(name):
+        from hopmap.source.folder import FolderSource
+
+        return FolderSource(name)
+    from hopmap.loading.files import open_file
+
+    return open_file(name)
+
+
+def load(given: Input = None) -> Node:
+    """Map a machine."""
+    opened = open_input(given)
+    if isinstance(opened, Node):
+        return opened
+    try:
+        return with_deadline(opened, discover)
+    finally:
+        opened.close()

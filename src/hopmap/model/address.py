@@ -1,0 +1,21 @@
+"""PCI addresses. Domains can be wider than four digits (Intel VMD starts at 0x10000)."""
+
+import re
+
+_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([01]?[0-9a-f])\.([0-7])", re.IGNORECASE)
+
+
+def format_address(domain: int, bus: int, device: int, function: int) -> str:
+    """Spell an address as sysfs does."""
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
+
+
+def parse_address(text: str) -> str | None:
+    """Return the sysfs spelling of an address in any tool's spelling, or None if it is no address."""
+    match = _ADDRESS.fullmatch(text)
+    return format_address(*(int(part, 16) for part in match.groups("0"))) if match else None
+
+
+def address_key(address: str) -> tuple[int, ...]:
+    """Return domain, bus, device and function, which also sort addresses."""
+    return tuple(int(part, 16) for part in address.replace(".", ":").split(":"))

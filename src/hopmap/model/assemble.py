@@ -1,0 +1,176 @@
+"""The one step from any reader's draft to a `Node`: join, name, sort and freeze."""
+
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from hopmap.model import catalogue, fabric, pci_ids
+from hopmap.model.address import address_key
+from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
+from hopmap.model.locality import locate, refine
+from hopmap.model.node import (
+    Gpu,
+    Link,
+    LinkKind,
+    Locality,
+    MemoryKind,
+    Nic,
+    Node,
+    Partition,
+    Switch,
+    steady_link,
+)
+from hopmap.model.pcie import pcie_links
+from hopmap.model.unknown import Gap, Unknown, Why, first_known, known
+
+
+def add_pci_devices(draft: Draft) -> None:
+    """Enter the GPUs and NICs that their PCI class gives away, for drivers' readers to enrich."""
+    for address, device in draft.pci.items():
+        if pci_ids.is_gpu(device):
+            draft.gpus.setdefault(address, Gpu(address, vendor_id=device.vendor, device_id=device.device))
+        elif kind := pci_ids.nic_kind(device):
+            draft.nics.setdefault(address, Nic(address, kind))
+
+
+def assemble(draft: Draft) -> Node:
+    """Return the frozen model of a draft."""
+    draft.numa = dict(sorted(draft.numa.items()))
+    draft.gpus = {a: _finish_gpu(draft, draft.gpus[a]) for a in sorted(draft.gpus, key=address_key)}
+    draft.nics = {
+        a: replace(draft.nics[a], locality=_locality(draft, a)) for a in sorted(draft.nics, key=address_key)
+    }
+    fabric.complete_mesh(draft)
+    fabric.note_unseen_fabric(draft)
+    links = _all_links(draft)
+    _mark_memory(draft, links)
+
+    ids = {address: f"gpu{number}" for number, address in enumerate(draft.gpus)}
+    gpus = tuple(_name_gpu(gpu, ids) for gpu in draft.gpus.values())
+    nics = _name_nics(draft, ids)
+    switches = _name_switches(draft, links, ids)
+    return Node(
+        origin=draft.origin,
+        system=draft.system,
+        cpus=draft.cpus,
+        packages=tuple(sorted(draft.packages, key=lambda package: min(package.cpus, default=-1))),
+        cores=tuple(sorted(draft.cores, key=lambda core: min(core.cpus))),
+        caches=tuple(sorted(draft.caches, key=lambda cache: (cache.level, cache.kind, min(cache.cpus)))),
+        numa=tuple(draft.numa.values()),
+        pci=tuple(draft.pci[address] for address in sorted(draft.pci, key=address_key)),
+        gpus=gpus,
+        nics=nics,
+        switches=switches,
+        links=tuple(replace(link, a=ids.get(link.a, link.a), b=ids.get(link.b, link.b)) for link in links),
+        peer_reports=tuple(
+            replace(report, a=ids[report.a], b=ids[report.b])
+            for report in draft.peer_reports
+            if report.a in ids and report.b in ids
+        ),
+        allowed=replace(
+            draft.allowed,
+            devices=tuple(replace(a, partition=ids[a.partition]) for a in draft.allowed.devices),
+        ),
+        gaps=tuple(dict.fromkeys(_name_gap(gap, ids) for gap in draft.gaps)),
+    )
+
+
+def _locality(draft: Draft, address: str) -> Locality:
+    found = locate(draft.pci.get(address), list(draft.numa.values()), draft.driver_numa.get(address))
+    if found.dispute:
+        detail = f"it says numa{found.numa}, but {found.dispute}"
+        draft.gap(f"{address} locality", Unknown(Why.CONFLICT, found.source, detail))
+    return refine(found, address, known(draft.system.board))
+
+
+def _finish_gpu(draft: Draft, gpu: Gpu) -> Gpu:
+    entry = catalogue.product(gpu)
+    whole = Partition(0, uuid=gpu.uuid, memory_bytes=gpu.memory_bytes)
+    shared = entry.host == LinkKind.INTERNAL if entry.name else gpu.unified_memory
+    return replace(
+        gpu,
+        name=first_known(gpu.name, entry.name) if entry.name else gpu.name,
+        arch=first_known(gpu.arch, entry.arch) if entry.arch else gpu.arch,
+        unified_memory=first_known(gpu.unified_memory, shared),
+        locality=_locality(draft, gpu.address),
+        partitions=tuple(sorted(gpu.partitions, key=lambda partition: partition.index)) or (whole,),
+    )
+
+
+def _all_links(draft: Draft) -> list[Link]:
+    """Return host links, PCIe links, fabric links and socket links, in that order."""
+    reported = {
+        link.b: link for link in draft.links if link.a.startswith(("numa", "host")) and link.b in draft.gpus
+    }
+    hosts = {
+        address: link
+        for address, gpu in draft.gpus.items()
+        if (link := fabric.host_link(draft, gpu, reported.get(address)))
+    }
+    pcie = pcie_links(draft.pci, draft.gpus, set(hosts))
+    # Where the PCI tree says nothing about a GPU's link, its driver's figure is the best there is.
+    loose = {link.b: i for i, link in enumerate(pcie) if link.a not in draft.pci}
+    for address, link in reported.items():
+        if address in hosts:
+            continue
+        if address not in draft.pci:
+            pcie.append(replace(link, functions=(address,)))
+        elif address in loose and isinstance(pcie[loose[address]].ceiling, Unknown):
+            pcie[loose[address]] = replace(pcie[loose[address]], ceiling=link.ceiling)
+    between = [link for link in draft.links if reported.get(link.b) is not link]
+    order = {address: number for number, address in enumerate(draft.gpus)}
+    between = [
+        replace(link, a=link.b, b=link.a) if order.get(link.b, len(order)) < order.get(link.a, -1) else link
+        for link in between
+    ]
+    between.sort(key=lambda link: (order.get(link.a, -1), order.get(link.b, len(order)), link.b))
+    return [*hosts.values(), *pcie, *between, *_socket_links(draft, list(hosts.values()))]
+
+
+def _socket_links(draft: Draft, hosts: list[Link]) -> list[Link]:
+    if any(link.kind == LinkKind.INTERNAL for link in hosts):
+        return []  # an APU's sockets are joined by its GPUs' own fabric
+    unrated = Unknown(Why.UNREPORTED, "the link between CPU sockets", "Linux does not report its rate")
+    sockets = [f"package{number}" for number in range(len(draft.packages))]
+    # Machines of more than eight sockets are not fully connected, and nothing says how they are.
+    pairs = combinations(sockets, 2) if len(sockets) <= 8 else ()
+    return [steady_link(a, b, LinkKind.SOCKET, unrated, unrated.where) for a, b in pairs]
+
+
+def _mark_memory(draft: Draft, links: list[Link]) -> None:
+    """Label the NUMA nodes that are GPU memory, or the HBM that an APU shares with its CPU."""
+    shared = {link.b for link in links if link.kind == LinkKind.INTERNAL}
+    for address, gpu in draft.gpus.items():
+        if address in shared:
+            gpu = draft.gpus[address] = replace(gpu, memory_numa=known(gpu.numa), unified_memory=True)
+        if gpu.memory_numa is not None and (numa := draft.numa.get(gpu.memory_numa)):
+            kind = MemoryKind.HBM if address in shared else MemoryKind.GPU
+            draft.numa[numa.index] = replace(numa, kind=kind)
+
+
+def _name_gpu(gpu: Gpu, ids: dict[str, str]) -> Gpu:
+    name = ids[gpu.address]
+    partitions = tuple(replace(partition, id=f"{name}.{partition.index}") for partition in gpu.partitions)
+    ids.update((partition_key(gpu.address, partition.index), partition.id) for partition in partitions)
+    return replace(gpu, id=name, partitions=partitions)
+
+
+def _name_nics(draft: Draft, ids: dict[str, str]) -> tuple[Nic, ...]:
+    taken = {*ids.values(), *draft.pci, *(numa.id for numa in draft.numa.values())}
+    for address, nic in draft.nics.items():
+        ids[address] = next((name for name in nic.names if name not in taken), address)
+        taken.add(ids[address])
+    return tuple(replace(nic, id=ids[address]) for address, nic in draft.nics.items())
+
+
+def _name_switches(draft: Draft, links: list[Link], ids: dict[str, str]) -> tuple[Switch, ...]:
+    ends = {link.b for link in links if link.kind == LinkKind.NVLINK} - draft.gpus.keys()
+    seen = {a for a, device in draft.pci.items() if pci_ids.is_nvswitch(device)} | (ends - {HIDDEN_SWITCH})
+    switches = [Switch(f"nvswitch{n}", address) for n, address in enumerate(sorted(seen, key=address_key))]
+    ids.update((switch.address or "", switch.id) for switch in switches)
+    return (*switches, Switch(HIDDEN_SWITCH, None)) if HIDDEN_SWITCH in ends else tuple(switches)
+
+
+def _name_gap(gap: Gap, ids: dict[str, str]) -> Gap:
+    first, space, rest = gap.subject.partition(" ")
+    return Gap(ids.get(first, first) + space + rest, gap.unknown)

@@ -1,0 +1,75 @@
+"""Look-ups in catalogue.toml, the one place for published peaks and healthy ranges."""
+
+from functools import cache
+
+import msgspec
+from msgspec import Struct
+
+from hopmap.model.node import Gpu, LinkKind
+from hopmap.model.unknown import Unknown, Why, known
+
+WHERE = "hopmap's catalogue"
+UNPUBLISHED = Unknown(Why.ABSENT, WHERE, "no published figure")
+
+
+class Healthy(Struct, frozen=True, forbid_unknown_fields=True):
+    """The lowest and highest share of a ceiling that healthy hardware reaches."""
+
+    share: tuple[float, float]
+    source: str
+
+
+class Product(Struct, frozen=True, forbid_unknown_fields=True):
+    """A GPU model. catalogue.toml explains the fields."""
+
+    name: str = ""
+    source: str = ""
+    ids: tuple[str, ...] = ()
+    arch: str | None = None
+    dies: int | None = None
+    fabric: LinkKind | None = None
+    link: float | None = None
+    mesh: int | None = None
+    fabric_healthy: str | None = None
+    host: LinkKind | None = None
+    host_rate: float | None = None
+    host_healthy: str | None = None
+    memory: float | None = None
+
+
+class Board(Struct, frozen=True, forbid_unknown_fields=True):
+    """The CPUs next to each range of PCI buses on one board."""
+
+    name: str
+    source: str
+    buses: tuple[tuple[int, int, str], ...]
+
+
+class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
+    healthy: dict[str, Healthy]
+    gpu: tuple[Product, ...]
+    board: tuple[Board, ...]
+
+
+@cache
+def catalogue() -> Catalogue:
+    """Read the data file, once."""
+    import pkgutil
+
+    return msgspec.toml.decode(pkgutil.get_data(__name__, "catalogue.toml") or b"", type=Catalogue)
+
+
+@cache
+def _product(vendor: int, device: int) -> Product:
+    pci_id = f"{vendor:04x}:{device:04x}"
+    return next((entry for entry in catalogue().gpu if pci_id in entry.ids), Product())
+
+
+def product(gpu: Gpu) -> Product:
+    """Return what is published about a GPU; an empty entry if nothing is."""
+    return _product(known(gpu.vendor_id) or 0, known(gpu.device_id) or 0)
+
+
+def partition_count(mode: str, dies: int | None) -> int | None:
+    """Return how many partitions an AMD compute mode makes, if that can be told."""
+    return {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4, "CPX": dies}.get(mode)

@@ -1,0 +1,58 @@
+"""The kernel's two spellings of a set of CPUs or nodes: `0-3,8` and `00000000,0000010f`."""
+
+import re
+from collections.abc import Iterable
+
+MAX_INDEX = 65535
+"""Eight times the most CPUs that a kernel supports. A larger number is damage, not a machine."""
+
+_MASK = re.compile(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{8})*|[0-9a-fA-F]+")
+
+
+def parse_list(text: str) -> frozenset[int]:
+    """Parse `0-3,8`. Empty text is the empty set. Raises ValueError."""
+    members: set[int] = set()
+    for part in text.split(",") if text else ():
+        first, dash, last = part.strip().partition("-")
+        if not (first.isdecimal() and (not dash or last.isdecimal())):
+            raise ValueError(f"{part[:40]!r} is not a number or a range")
+        low, high = int(first), int(last or first)
+        if not low <= high <= MAX_INDEX:
+            raise ValueError(f"{part[:40]!r} is not a rising range within 0-{MAX_INDEX}")
+        members.update(range(low, high + 1))
+    return frozenset(members)
+
+
+def parse_mask(text: str) -> frozenset[int]:
+    """Parse a hexadecimal mask in 32-bit groups. Raises ValueError."""
+    if not _MASK.fullmatch(text):
+        raise ValueError("not a hexadecimal mask")
+    return bits(int(text.replace(",", ""), 16))
+
+
+def bits(mask: int) -> frozenset[int]:
+    """Return the positions of the set bits. Raises ValueError past MAX_INDEX."""
+    if mask < 0 or mask.bit_length() > MAX_INDEX + 1:
+        raise ValueError(f"a mask names numbers outside 0-{MAX_INDEX}")
+    members = []
+    while mask:
+        lowest = mask & -mask
+        members.append(lowest.bit_length() - 1)
+        mask ^= lowest
+    return frozenset(members)
+
+
+def runs(members: Iterable[int]) -> list[tuple[int, int]]:
+    """Return the first and last member of each run of consecutive numbers."""
+    found: list[tuple[int, int]] = []
+    for member in sorted(set(members)):
+        if found and found[-1][1] == member - 1:
+            found[-1] = (found[-1][0], member)
+        else:
+            found.append((member, member))
+    return found
+
+
+def format_list(members: Iterable[int]) -> str:
+    """Spell a set as the kernel does: `0-3,8`."""
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs(members))

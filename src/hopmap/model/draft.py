@@ -1,0 +1,59 @@
+"""What a reader has found so far, before `assemble()` names, joins and freezes it."""
+
+from hopmap.model.node import (
+    UNSET,
+    Cache,
+    Core,
+    Cpus,
+    Gpu,
+    Link,
+    Nic,
+    Numa,
+    Origin,
+    Package,
+    PciDevice,
+    PeerReport,
+    System,
+    View,
+)
+from hopmap.model.unknown import Gap, Maybe, Unknown
+
+HIDDEN_SWITCH = "nvswitch"
+"""Stands for the NVSwitches that the host cannot see."""
+
+
+class Draft:
+    """Devices have no ids yet: links and gaps name them by PCI address, partitions by `partition_key`."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.system = System()
+        self.cpus: Maybe[Cpus] = UNSET
+        self.packages: list[Package] = []
+        self.cores: list[Core] = []
+        self.caches: list[Cache] = []
+        self.numa: dict[int, Numa] = {}
+        self.pci: dict[str, PciDevice] = {}
+        self.gpus: dict[str, Gpu] = {}
+        self.nics: dict[str, Nic] = {}
+        self.links: list[Link] = []
+        self.peer_reports: list[PeerReport] = []
+        self.allowed = View()
+        self.gaps: list[Gap] = []
+        self.driver_numa: dict[str, tuple[int, str]] = {}
+        """The NUMA node that a GPU's driver names, and where it says so."""
+        self.fabric_known: set[str] = set()
+        """GPUs whose XGMI or NVLink links were listed, even if there were none."""
+
+    def gap(self, subject: str, unknown: Unknown) -> None:
+        """Record something that could not be learned."""
+        self.gaps.append(Gap(subject, unknown))
+
+    def cpu_nodes(self) -> list[Numa]:
+        """Return the NUMA nodes that have CPUs, in order."""
+        return [numa for _, numa in sorted(self.numa.items()) if numa.has_cpus]
+
+
+def partition_key(address: str, index: int) -> str:
+    """Name a partition before its GPU has an id."""
+    return f"{address}#{index}"

@@ -1,0 +1,65 @@
+"""Completes the links that are not PCIe from what is published about each product."""
+
+from itertools import combinations
+
+from hopmap.model import catalogue
+from hopmap.model.draft import Draft
+from hopmap.model.node import Basis, Gpu, Link, LinkKind, Rate, steady_link
+from hopmap.model.unknown import Maybe, Unknown, Why, known
+
+
+def host_link(draft: Draft, gpu: Gpu, reported: Link | None) -> Link | None:
+    """Return a GPU's link to its CPU where that is not PCIe: the driver's, or else the published one."""
+    entry = catalogue.product(gpu)
+    kind = reported.kind if reported else entry.host
+    power = (known(draft.system.architecture) or "").startswith("ppc")
+    if kind is None and power and (entry.fabric == LinkKind.NVLINK or gpu.memory_numa is not None):
+        kind = LinkKind.NVLINK  # POWER8 and POWER9 have NVLink ports of their own
+    if kind is None or kind == LinkKind.PCIE:
+        return None
+    if reported and not isinstance(reported.rate, Unknown):
+        return reported
+    rate: Maybe[Rate] = catalogue.UNPUBLISHED
+    if kind == LinkKind.INTERNAL:
+        rate = Unknown(Why.UNSUPPORTED, catalogue.WHERE, "CPU and GPU share one memory, with no link between")
+    elif entry.host_rate and kind == entry.host:
+        rate = Rate(entry.host_rate * 1e9, Basis.DATASHEET)
+    numa = known(gpu.numa)
+    host = reported.a if reported else "host" if numa is None else f"numa{numa}"
+    return steady_link(host, gpu.address, kind, rate, reported.where if reported else catalogue.WHERE)
+
+
+def complete_mesh(draft: Draft) -> None:
+    """Add the links of a fully connected board where the input gives the hive but not its wires."""
+    present = {frozenset((link.a, link.b)) for link in draft.links}
+    hives: dict[str, list[Gpu]] = {}
+    for gpu in draft.gpus.values():
+        if hive := known(gpu.hive):
+            hives.setdefault(hive, []).append(gpu)
+    for members in hives.values():
+        for a, b in combinations(members, 2):
+            listed = a.address in draft.fabric_known and b.address in draft.fabric_known
+            entry = catalogue.product(a)
+            if entry.mesh and not listed and frozenset((a.address, b.address)) not in present:
+                draft.links.append(published_mesh_link(a, b.address))
+
+
+def published_mesh_link(gpu: Gpu, peer: str) -> Link:
+    """Return the XGMI link between two GPUs of a fully connected board, at its published rate."""
+    entry = catalogue.product(gpu)
+    if entry.mesh and entry.link:
+        rate = Rate(entry.mesh * entry.link * 1e9, Basis.DATASHEET)
+        return steady_link(gpu.address, peer, LinkKind.XGMI, rate, catalogue.WHERE, entry.mesh)
+    detail = "the driver gives no XGMI rate here, and hopmap knows no published one"
+    unrated = Unknown(Why.ABSENT, catalogue.WHERE, detail)
+    return steady_link(gpu.address, peer, LinkKind.XGMI, unrated, catalogue.WHERE)
+
+
+def note_unseen_fabric(draft: Draft) -> None:
+    """Say so where GPUs are built for a fabric that the input does not show."""
+    for gpu in draft.gpus.values() if len(draft.gpus) > 1 else ():
+        kind = catalogue.product(gpu).fabric or (LinkKind.NVLINK if gpu.memory_numa is not None else None)
+        if kind and gpu.address not in draft.fabric_known and not known(gpu.hive):
+            name = "XGMI" if kind == LinkKind.XGMI else "NVLink"
+            detail = f"this model has {name}, which the input does not show; routes are given without it"
+            draft.gap(f"{gpu.address} fabric", Unknown(Why.NOT_IN_FORMAT, draft.origin.format, detail))

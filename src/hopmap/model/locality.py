@@ -1,0 +1,81 @@
+"""Which CPUs and which NUMA node a PCI device is near."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from hopmap.model.address import address_key
+from hopmap.model.catalogue import catalogue
+from hopmap.model.cpusets import format_list, parse_list
+from hopmap.model.node import UNSET, Cpus, Locality, Numa, PciDevice
+from hopmap.model.unknown import Unknown, Why, known
+
+
+def nearest(origin: Numa, candidates: Sequence[Numa]) -> Numa | None:
+    """Return the candidate at the least firmware distance (the first of a tie), if distances are known."""
+    if len(candidates) == 1:
+        return candidates[0]
+    ranked = [(origin.distance(numa.index), numa) for numa in candidates]
+    return min((pair for pair in ranked if pair[0] is not None), key=lambda p: p[0] or 0, default=(0, None))[
+        1
+    ]
+
+
+def locate(
+    device: PciDevice | None, nodes: Sequence[Numa], driver: tuple[int, str] | None = None
+) -> Locality:
+    """Weigh the firmware's word, the device's CPU list and the driver's word, in that order."""
+    with_cpus = [numa for numa in nodes if numa.has_cpus]
+    by_index = {numa.index: numa for numa in nodes}
+    firmware = device.numa if device else UNSET
+    cpus = (known(device.local_cpus) if device else None) or frozenset()
+    touched = [numa for numa in with_cpus if cpus & (known(numa.cpus) or frozenset())]
+
+    claims: list[tuple[int, str]] = []
+    if device and not isinstance(firmware, Unknown):
+        if firmware in by_index or not nodes:
+            claims.append((firmware, f"{device.where}/numa_node"))
+        else:
+            firmware = Unknown(Why.CONFLICT, f"{device.where}/numa_node", f"there is no node {firmware}")
+    if device and len(touched) == 1 and len(with_cpus) > 1:
+        is_folder = device.where.startswith("/")
+        claims.append((touched[0].index, f"{device.where}/local_cpulist" if is_folder else device.where))
+    if driver and driver[0] in by_index:
+        claims.append(driver)
+
+    if not claims:
+        if len(with_cpus) == 1:
+            return Locality(with_cpus[0].index, with_cpus[0].cpus, "the only node with CPUs")
+        assert isinstance(firmware, Unknown)
+        # Several nodes, but not all: an hwloc file attaches the device to a whole package.
+        return Locality(firmware, cpus if 1 < len(touched) < len(with_cpus) else firmware)
+
+    index, source = claims[0]
+    home = by_index.get(index)
+    if home is None:
+        return Locality(index, cpus or UNSET, source)
+    if not home.has_cpus:
+        near = nearest(home, with_cpus)
+        if near is None:
+            reason = Unknown(Why.UNREPORTED, source, f"{home.id} has no CPUs and no distances")
+            return Locality(reason, reason, source, attached=index)
+        return Locality(near.index, near.cpus, source, attached=index)
+    dispute = next((f"{where} says numa{other}" for other, where in claims[1:] if other != index), None)
+    # A subset is finer knowledge. Anything else says less than the node does.
+    own = known(home.cpus)
+    return Locality(index, cpus if cpus and own and cpus <= own else home.cpus, source, dispute=dispute)
+
+
+def refine(locality: Locality, address: str, board: str | None) -> Locality:
+    """Narrow the CPUs on a board whose wiring is finer than its firmware says."""
+    cpus = known(locality.cpus)
+    if not board or not cpus:
+        return locality
+    domain, bus, _, _ = address_key(address)
+    for entry in catalogue().board if domain == 0 else ():
+        for first, last, text in entry.buses if entry.name == board.upper() else ():
+            wired: Cpus = parse_list(text) & cpus
+            if first <= bus <= last and wired and wired != cpus:
+                source = f"{locality.source}; CPUs {format_list(wired)} by the wiring of {entry.name}"
+                return replace(locality, cpus=wired, source=source)
+    return locality

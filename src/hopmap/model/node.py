@@ -1,0 +1,356 @@
+"""The model of one machine.
+
+Objects refer to each other by id, never by pointer. A field that an input can lack is a `Maybe`;
+`None` means only "does not apply". Rates are bytes per second in one direction.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
+
+UNSET = Unknown(Why.NOT_IN_FORMAT, "input")
+"""The default of a field that a reader has no way to fill."""
+
+Cpus = frozenset[int]
+
+
+class Origin(Struct, frozen=True):
+    """Where a map came from. `format` is live, folder, archive, snapshot, hwloc or nccl."""
+
+    format: str
+    producer: str | None = None
+    captured_at: str | None = None
+    synthetic: bool = False
+    redacted: bool = False
+
+
+class System(Struct, frozen=True):
+    """What the machine says about itself."""
+
+    host: Maybe[str] = UNSET
+    product: Maybe[str] = UNSET
+    board: Maybe[str] = UNSET
+    cpu_model: Maybe[str] = UNSET
+    architecture: Maybe[str] = UNSET
+    kernel: Maybe[str] = UNSET
+    virtual: Maybe[bool] = UNSET
+
+
+class Package(Struct, frozen=True):
+    """A CPU socket. `index` is the kernel's `physical_package_id`."""
+
+    index: Maybe[int]
+    cpus: Cpus
+
+
+class Core(Struct, frozen=True, gc=False):
+    """The online hardware threads of one core."""
+
+    cpus: Cpus
+
+
+class Cache(Struct, frozen=True, gc=False):
+    """One CPU cache. `kind` is data, instruction or unified."""
+
+    level: int
+    kind: str
+    size_bytes: Maybe[int]
+    cpus: Cpus
+
+
+class MemoryKind(StrEnum):
+    """What a NUMA node's memory is."""
+
+    DRAM = "dram"
+    HBM = "hbm"
+    GPU = "gpu"
+    CXL = "cxl"
+    NVM = "nvm"
+    NONE = "none"
+
+
+class Numa(Struct, frozen=True):
+    """A NUMA node, which may lack CPUs or memory.
+
+    hwloc lists a memory-only node with the CPUs next to it, so ask `has_cpus`, not `cpus`, whether
+    threads can run here. The rate and latency are the firmware's claims (ACPI HMAT).
+    """
+
+    index: int
+    cpus: Maybe[Cpus]
+    cpu_count: Maybe[int]
+    size_bytes: Maybe[int] = UNSET
+    kind: Maybe[MemoryKind] = UNSET
+    distances: Maybe[tuple[tuple[int, int], ...]] = UNSET
+    firmware_bytes_per_s: Maybe[int] = UNSET
+    firmware_latency_s: Maybe[float] = UNSET
+
+    @property
+    def id(self) -> str:
+        return f"numa{self.index}"
+
+    @property
+    def has_cpus(self) -> bool:
+        """False only if the node is known to have no CPUs of its own."""
+        return known(self.cpu_count) != 0
+
+    def distance(self, index: int) -> int | None:
+        """The firmware's relative distance to another node, if it gave one."""
+        return dict(known(self.distances) or ()).get(index)
+
+
+class Port(Struct, frozen=True):
+    """What one end of a PCIe link reports. Speeds are GT/s. hwloc records `bytes_per_s` alone."""
+
+    speed: Maybe[float] = UNSET
+    width: Maybe[int] = UNSET
+    max_speed: Maybe[float] = UNSET
+    max_width: Maybe[int] = UNSET
+    bytes_per_s: Maybe[float] = UNSET
+
+
+class PciDevice(Struct, frozen=True):
+    """A PCI function.
+
+    `parent` is the bridge above it and `root` its host bridge; `class_code` is class and subclass.
+    `numa` is the firmware's word, unjudged. `where` is its folder, or its place in a file.
+    """
+
+    address: str
+    where: str
+    parent: str | None = None
+    root: Maybe[str] = UNSET
+    vendor: Maybe[int] = UNSET
+    device: Maybe[int] = UNSET
+    class_code: Maybe[int] = UNSET
+    driver: Maybe[str] | None = UNSET
+    numa: Maybe[int] = UNSET
+    local_cpus: Maybe[Cpus] = UNSET
+    port: Port = Port()
+    responds: Maybe[bool] = UNSET
+    asleep: bool = False
+    virtual_function: bool = False
+
+
+class Locality(Struct, frozen=True):
+    """The nearest NUMA node with CPUs, and who says so.
+
+    `attached` is the firmware's node where that one has no CPUs. `dispute` quotes a source that disagrees.
+    """
+
+    numa: Maybe[int] = UNSET
+    cpus: Maybe[Cpus] = UNSET
+    source: str = ""
+    attached: int | None = None
+    dispute: str | None = None
+
+
+class Partition(Struct, frozen=True):
+    """What a runtime sees as one device: a whole GPU, an AMD partition or a MIG instance."""
+
+    index: int
+    id: str = ""
+    uuid: Maybe[str] = UNSET
+    compute_units: Maybe[int] = UNSET
+    dies: Maybe[int] | None = None
+    memory_bytes: Maybe[int] = UNSET
+    render_minor: Maybe[int] | None = None
+    kfd_node: Maybe[int] | None = None
+    smi_index: Maybe[int] = UNSET
+
+
+class Gpu(Struct, frozen=True):
+    """One physical PCI function (an MI250X is two). It owns the links, however it is partitioned.
+
+    `memory_numa` is the node that is its memory: its own on Grace Hopper, the host's on an MI300A.
+    `pcie_levels` are the (GT/s, lanes) steps between which its driver moves the link.
+    """
+
+    address: str
+    id: str = ""
+    vendor_id: Maybe[int] = UNSET
+    device_id: Maybe[int] = UNSET
+    name: Maybe[str] = UNSET
+    arch: Maybe[str] = UNSET
+    uuid: Maybe[str] = UNSET
+    locality: Locality = Locality()
+    memory_bytes: Maybe[int] = UNSET
+    memory_numa: int | None = None
+    unified_memory: Maybe[bool] = UNSET
+    compute_mode: Maybe[str] | None = None
+    memory_mode: Maybe[str] | None = None
+    hive: Maybe[str] | None = None
+    partitions: tuple[Partition, ...] = ()
+    busy_percent: Maybe[int] = UNSET
+    pcie_levels: tuple[tuple[float, int], ...] = ()
+    lost: str | None = None
+
+    @property
+    def vendor(self) -> Maybe[str]:
+        """`amd`, `nvidia`, `intel`, or else the PCI vendor id in hexadecimal."""
+        if isinstance(self.vendor_id, Unknown):
+            return self.vendor_id
+        names = {0x1002: "amd", 0x10DE: "nvidia", 0x8086: "intel"}
+        return names.get(self.vendor_id, f"{self.vendor_id:04x}")
+
+    @property
+    def numa(self) -> Maybe[int]:
+        """The index of the nearest NUMA node with CPUs."""
+        return self.locality.numa
+
+
+class NicPort(Struct, frozen=True):
+    """A network port and its negotiated wire rate."""
+
+    name: str
+    up: Maybe[bool] = UNSET
+    bytes_per_s: Maybe[float] = UNSET
+
+
+class Nic(Struct, frozen=True):
+    """A network adapter. `kind` is ethernet, infiniband, slingshot, omni-path or other."""
+
+    address: str
+    kind: str
+    names: tuple[str, ...] = ()
+    rdma: bool = False
+    ports: tuple[NicPort, ...] = ()
+    id: str = ""
+    locality: Locality = Locality()
+
+    @property
+    def numa(self) -> Maybe[int]:
+        """The index of the nearest NUMA node with CPUs."""
+        return self.locality.numa
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        """The wire rate of its fastest port, if any is known."""
+        return max((known(port.bytes_per_s) or 0 for port in self.ports), default=0) or None
+
+    @property
+    def fabric(self) -> bool:
+        """Whether it is built for application traffic, as opposed to management."""
+        fast = (self.bytes_per_s or 0) >= 25e9 / 8
+        return self.rdma or fast or self.kind in ("infiniband", "slingshot", "omni-path")
+
+
+class Switch(Struct, frozen=True):
+    """An NVSwitch. One that the host cannot see has no address."""
+
+    id: str
+    address: str | None
+
+
+class Basis(StrEnum):
+    """Where a rate comes from. A measurement is never one of these."""
+
+    NEGOTIATED = "negotiated"  # the speed and width that the link trained to
+    CAPABILITY = "capability"  # what its ends can do
+    REPORTED = "reported"  # a driver's own figure
+    DERIVED = "derived"  # a reported number of links, times the published rate of one
+    DATASHEET = "datasheet"
+
+
+class Rate(Struct, frozen=True):
+    """Bytes per second in one direction."""
+
+    bytes_per_s: float
+    basis: Basis
+
+
+class LinkKind(StrEnum):
+    """What a link is made of."""
+
+    PCIE = "pcie"
+    XGMI = "xgmi"
+    NVLINK = "nvlink"
+    C2C = "c2c"
+    SOCKET = "socket"
+    INTERNAL = "internal"
+
+
+class Link(Struct, frozen=True):
+    """All the parallel wires between two things.
+
+    `rate` is what it runs at now, and `ceiling` what it would carry under load; they differ when it
+    may be `idle`. `width` counts PCIe lanes, or XGMI and NVLink links. The maxima are the lesser of
+    the two ends. `functions` are the PCI functions at the lower end, `b`, of a PCIe link.
+    """
+
+    a: str
+    b: str
+    kind: LinkKind
+    rate: Maybe[Rate]
+    ceiling: Maybe[Rate]
+    where: str
+    width: Maybe[int] = UNSET
+    max_width: Maybe[int] = UNSET
+    speed: Maybe[float] = UNSET
+    max_speed: Maybe[float] = UNSET
+    idle: bool = False
+    functions: tuple[str, ...] = ()
+
+
+def steady_link(
+    a: str, b: str, kind: LinkKind, rate: Maybe[Rate], where: str, width: Maybe[int] = UNSET
+) -> Link:
+    """Make a link that does not slow down to save power."""
+    return Link(a, b, kind, rate, rate, where, width)
+
+
+class PeerReport(Struct, frozen=True, gc=False):
+    """What a driver says about one direction between two partitions. It is not a cable."""
+
+    a: str
+    b: str
+    kind: LinkKind | None
+    access: Maybe[bool]
+    weight: int | None = None
+    hops: int | None = None
+    bytes_per_s: Maybe[float] | None = None
+
+
+class Access(Struct, frozen=True):
+    """Whether this process may use a partition, and the file or call that decides it."""
+
+    partition: str
+    permitted: Maybe[bool]
+    where: str
+
+
+class View(Struct, frozen=True):
+    """What the process that looked may use: its cgroup's limits, its affinity and its devices."""
+
+    cpus: Maybe[Cpus] = UNSET
+    numa: Maybe[frozenset[int]] = UNSET
+    affinity: Maybe[Cpus] = UNSET
+    memory_bytes: Maybe[int] | None = UNSET
+    devices: tuple[Access, ...] = ()
+    environment: Maybe[tuple[tuple[str, str], ...]] = UNSET
+
+
+class Node(Struct, frozen=True):
+    """One whole machine. Only `allowed` depends on who is looking."""
+
+    origin: Origin
+    system: System
+    cpus: Maybe[Cpus]
+    packages: tuple[Package, ...]
+    cores: tuple[Core, ...]
+    caches: tuple[Cache, ...]
+    numa: tuple[Numa, ...]
+    pci: tuple[PciDevice, ...]
+    gpus: tuple[Gpu, ...]
+    nics: tuple[Nic, ...]
+    switches: tuple[Switch, ...]
+    links: tuple[Link, ...]
+    peer_reports: tuple[PeerReport, ...]
+    allowed: View
+    gaps: tuple[Gap, ...]
+
+    def gap(self, subject: str) -> Unknown | None:
+        """Return why something is not known, if the map has a gap on that subject."""
+        return next((gap.unknown for gap in self.gaps if gap.subject == subject), None)

@@ -1,0 +1,67 @@
+"""What a PCI function is, told from its ids. The numbers are those of the PCI ID Repository."""
+
+from hopmap.model.node import PciDevice
+from hopmap.model.unknown import known
+
+AMD_GPU, AMD, NVIDIA, INTEL, CRAY = 0x1002, 0x1022, 0x10DE, 0x8086, 0x17DB
+
+# Red Hat (QEMU and virtio), VMware, Microsoft, Amazon, Google, Xen, VirtualBox, Bochs, and the
+# made-up switches of NCCL topology files.
+_HYPERVISORS = {0x1B36, 0x1AF4, 0x15AD, 0x1414, 0x1D0F, 0x1AE0, 0x5853, 0x80EE, 0x1234, 0xFFFF}
+# QEMU's ioh3420 root port and xio3130 switch borrow the ids of real chips.
+_EMULATED_BRIDGES = {(INTEL, 0x3420), (0x104C, 0x8232), (0x104C, 0x8233)}
+# ASPEED, Matrox, Cirrus, Huawei iBMC, XGI, Silicon Motion, SiS, S3, Nuvoton and Parallels.
+_CONSOLE_VENDORS = {0x1A03, 0x102B, 0x1013, 0x19E5, 0x18CA, 0x126F, 0x1039, 0x5333, 0x1050, 0x1AB8}
+# ATI chips that served as server consoles: Rage XL, Rage 128, Radeon 7000 and ES1000.
+_ATI_CONSOLES = {0x4752, 0x5046, 0x5159, 0x515E, 0x515F, 0x5969}
+# The downstream ports inside Intel Arc cards, below which the GPU always reports 2.5 GT/s x1.
+_INTEL_CARD_PORTS = {0x4FA4, 0xE2F0, 0xE2F1}
+
+
+def is_bridge(device: PciDevice) -> bool:
+    return known(device.class_code) in (0x0604, 0x0609)
+
+
+def is_gpu(device: PciDevice) -> bool:
+    """Whether it is a GPU: not a console display, and not another kind of accelerator."""
+    vendor, code = known(device.vendor), known(device.class_code)
+    if vendor is None or code is None:
+        return False
+    if code == 0x1200:  # MI300, but also the NPUs and AI chips of other vendors
+        return vendor in (AMD_GPU, NVIDIA)
+    if code >> 8 != 0x03 or vendor in _CONSOLE_VENDORS or vendor in _HYPERVISORS:
+        return False
+    return not (vendor == AMD_GPU and known(device.device) in _ATI_CONSOLES)
+
+
+def is_nvswitch(device: PciDevice) -> bool:
+    # 0680 is also the class of the bridges of NVIDIA's nForce chipsets, whose ids are all lower.
+    chip = known(device.device) or 0x1000
+    return known(device.vendor) == NVIDIA and known(device.class_code) == 0x0680 and chip >= 0x1000
+
+
+def nic_kind(device: PciDevice) -> str | None:
+    """Return the kind of network adapter, or None if it is none."""
+    code = known(device.class_code)
+    if code is None or (code >> 8 != 0x02 and code != 0x0C06):
+        return None
+    # Cassini 1 and 2 present themselves as Ethernet.
+    if known(device.vendor) == CRAY or (known(device.vendor), known(device.device)) == (0x1590, 0x0371):
+        return "slingshot"
+    return {0x0200: "ethernet", 0x0207: "infiniband", 0x0C06: "infiniband", 0x0208: "omni-path"}.get(
+        code, "other"
+    )
+
+
+def is_emulated(device: PciDevice) -> bool:
+    """Whether a hypervisor invents it, and with it any link speed that it reports."""
+    vendor = known(device.vendor)
+    if is_bridge(device):
+        return vendor in _HYPERVISORS or (vendor, known(device.device)) in _EMULATED_BRIDGES
+    return vendor in (0x1B36, 0x1AF4, 0x15AD, 0x1234)
+
+
+def is_card_port(bridge: PciDevice) -> bool:
+    """Whether a switch port with a GPU below it is part of that GPU's own chip."""
+    vendor = known(bridge.vendor)
+    return vendor == AMD_GPU or (vendor == INTEL and known(bridge.device) in _INTEL_CARD_PORTS)

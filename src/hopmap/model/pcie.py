@@ -1,0 +1,176 @@
+"""Turns the ports of the PCI tree into the links that carry data."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from hopmap.model.address import address_key
+from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, PciDevice, Port, Rate
+from hopmap.model.pci_ids import AMD_GPU, is_bridge, is_card_port, is_emulated
+from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
+
+_Figure = TypeVar("_Figure", int, float)
+
+BUSY_PERCENT = 50
+"""The load above which no driver keeps a link in a power-saving state."""
+
+SPEEDS = (2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0)
+"""GT/s of PCIe 1 to 7."""
+
+
+def pcie_rate(speed: float, width: int) -> float:
+    """Return bytes per second after line coding: 8b/10b, then 128b/130b, then none from PCIe 6."""
+    coding = 8 / 10 if speed < 8 else 128 / 130 if speed < 64 else 1
+    return speed * 1e9 * coding / 8 * width
+
+
+def generation(speed: float) -> str:
+    """Spell 16 GT/s as `Gen4`."""
+    return f"Gen{SPEEDS.index(speed) + 1}"
+
+
+def describe(speed: Maybe[float], width: Maybe[int]) -> str:
+    """Spell `Gen4 x16`, leaving out what is unknown."""
+    words = (
+        "" if isinstance(speed, Unknown) else generation(speed),
+        "" if isinstance(width, Unknown) else f"x{width}",
+    )
+    return " ".join(filter(None, words))
+
+
+def is_busy(gpu: Gpu) -> bool:
+    return (known(gpu.busy_percent) or 0) >= BUSY_PERCENT
+
+
+def ancestry(pci: Mapping[str, PciDevice], address: str) -> Iterator[PciDevice]:
+    """Yield a device and then each bridge above it."""
+    device = pci.get(address)
+    while device:
+        yield device
+        device = pci.get(device.parent or "")
+
+
+def card_edge(pci: Mapping[str, PciDevice], gpu_address: str) -> str:
+    """Return the function that faces the slot: the GPU, or the upstream port of a switch inside it."""
+    chain = list(ancestry(pci, gpu_address))
+    return chain[2].address if len(chain) > 2 and is_card_port(chain[1]) else gpu_address
+
+
+def upstream_ports(pci: Mapping[str, PciDevice], gpus: Mapping[str, Gpu]) -> set[str]:
+    """Return the bridges that face the CPU. Below a root port, upstream and downstream ports alternate."""
+    found = {card_edge(pci, address) for address in gpus} - gpus.keys()
+    for device in sorted(pci.values(), key=lambda device: sum(1 for _ in ancestry(pci, device.address))):
+        if is_bridge(device) and device.parent in pci and device.parent not in found:
+            found.add(device.address)
+    return found
+
+
+def pcie_links(pci: Mapping[str, PciDevice], gpus: Mapping[str, Gpu], bypassed: set[str]) -> list[Link]:
+    """Return each real link. `bypassed` GPUs reach their host some other way."""
+    upstream = upstream_ports(pci, gpus)
+    cards = {card_edge(pci, address): gpu for address, gpu in gpus.items()}
+    slots: dict[tuple[str, str], list[PciDevice]] = {}
+    for device in sorted(pci.values(), key=lambda device: address_key(device.address)):
+        parent = device.parent or ""
+        if pci.get(parent) and (pci[parent].parent or "") in cards:
+            continue  # inside a card
+        if parent in pci and parent not in upstream:
+            slots.setdefault((parent, ""), []).append(device)
+        elif device.address in upstream or not is_bridge(device):
+            # No port of its own is in sight: passed through to a guest, or from a flattened file.
+            slots.setdefault((parent, device.address[:-2]), []).append(device)
+    links = []
+    for (parent, loose), functions in slots.items():
+        gpu = next((cards[f.address] for f in functions if f.address in cards), None)
+        lower = min(functions, key=lambda f: (f.address not in cards, f.virtual_function, f.asleep))
+        port = None if loose else pci[parent]
+        if (gpu and gpu.address in bypassed) or (is_bridge(lower) and is_emulated(lower)):
+            continue
+        if port is None and gpu is None and not _has_link(lower) and not _is_adapter(lower):
+            continue  # part of the chipset
+        top = parent or known(lower.root) or "host"
+        links.append(_link(top, port, lower, tuple(f.address for f in functions), gpu))
+    return links
+
+
+def _is_adapter(device: PciDevice) -> bool:
+    return (known(device.class_code) or 0) >> 8 == 0x02
+
+
+def _has_link(device: PciDevice) -> bool:
+    return known(device.port.width) is not None or known(device.port.bytes_per_s) is not None
+
+
+def _lesser(a: Maybe[_Figure], b: Maybe[_Figure]) -> Maybe[_Figure]:
+    return a if isinstance(a, Unknown) else b if isinstance(b, Unknown) else min(a, b)
+
+
+def _link(
+    top: str, port: PciDevice | None, lower: PciDevice, functions: tuple[str, ...], gpu: Gpu | None
+) -> Link:
+    below = lower.port
+    if port is None:
+        hidden = Unknown(Why.ABSENT, lower.where, "the port above it is not visible")
+        above = Port(max_speed=hidden, max_width=hidden)
+    else:
+        above = port.port
+    if is_emulated(lower) or (port and is_emulated(port)):
+        invented = Unknown(Why.PLACEHOLDER, lower.where, "an emulated port has no real rate")
+        above = Port(*[invented] * 5)
+        # A passed-through device still reports its real link. An emulated one says 2.5 GT/s x1.
+        if is_emulated(lower) or (below.max_speed, below.max_width) == (2.5, 1) or below.bytes_per_s == 25e7:
+            below = above
+    speed, width = first_known(below.speed, above.speed), first_known(below.width, above.width)
+    max_speed, max_width = (
+        _lesser(below.max_speed, above.max_speed),
+        _lesser(below.max_width, above.max_width),
+    )
+
+    rate: Maybe[Rate]
+    ceiling: Maybe[Rate]
+    idle = False
+    if isinstance(speed, Unknown) or isinstance(width, Unknown):
+        reason = speed if isinstance(speed, Unknown) else width
+        assert isinstance(reason, Unknown)
+        rate, ceiling, idle = _from_rates(below, above, gpu, reason)
+    else:
+        rate = ceiling = Rate(pcie_rate(speed, width), Basis.NEGOTIATED)
+        top_speed = known(first_known(max_speed, below.max_speed)) or speed
+        top_width = known(first_known(max_width, below.max_width)) or width
+        if gpu and (awake := _awake(gpu, speed, width, top_speed, top_width)) != (speed, width):
+            ceiling, idle = Rate(pcie_rate(*awake), Basis.CAPABILITY), True
+    return Link(
+        top, lower.address, LinkKind.PCIE, rate, ceiling, lower.where,
+        width, max_width, speed, max_speed, idle, functions,
+    )  # fmt: skip
+
+
+def _awake(gpu: Gpu, speed: float, width: int, top_speed: float, top_width: int) -> tuple[float, int]:
+    """Return the speed and width that a GPU's link returns to, if its state looks like power saving."""
+    if is_busy(gpu):
+        return speed, width
+    if (speed, width) in gpu.pcie_levels:
+        level_speed, level_width = max(gpu.pcie_levels)
+        return max(speed, min(level_speed, top_speed)), max(width, min(level_width, top_width))
+    # Idle GPUs drop to Gen1 or Gen2. A link that merely trained one generation short stays there.
+    if speed <= 5 and speed < top_speed:
+        radeon = known(gpu.vendor_id) == AMD_GPU and not gpu.pcie_levels and width == 1
+        return top_speed, top_width if radeon else width
+    return speed, width
+
+
+def _from_rates(
+    below: Port, above: Port, gpu: Gpu | None, reason: Unknown
+) -> tuple[Maybe[Rate], Maybe[Rate], bool]:
+    """Judge a link of which only a rate per end is recorded, as in hwloc XML."""
+    rates = [read for end in (below, above) if (read := known(end.bytes_per_s))]
+    if not rates:
+        if below.bytes_per_s is not UNSET and isinstance(below.bytes_per_s, Unknown):
+            reason = below.bytes_per_s
+        return reason, reason, False
+    rate = Rate(min(rates), Basis.NEGOTIATED)
+    # Only Gen1 and Gen2 give round numbers. The ends differ if the link woke between two readings.
+    slow = rate.bytes_per_s <= 8e9 and rate.bytes_per_s % 25e7 == 0
+    if gpu and (slow or max(rates) > 1.05 * min(rates)):
+        detail = "the link was probably idle, and the file does not record what it can do"
+        return rate, Unknown(Why.NOT_IN_FORMAT, "pci_link_speed", detail), True
+    return rate, rate, False

@@ -1,0 +1,86 @@
+"""A value that is not known, and why."""
+
+from enum import StrEnum
+from typing import NoReturn, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class Why(StrEnum):
+    """Why a value is not known."""
+
+    ABSENT = "absent"
+    DENIED = "denied"
+    UNSUPPORTED = "unsupported"
+    UNREPORTED = "unreported"
+    MALFORMED = "malformed"
+    CONFLICT = "conflict"
+    NOT_CAPTURED = "not-captured"
+    NOT_IN_FORMAT = "not-in-format"
+    PLACEHOLDER = "placeholder"
+    ASLEEP = "asleep"
+    TIMED_OUT = "timed-out"
+    FAILED = "failed"
+
+
+_WORDS = {
+    Why.ABSENT: "missing",
+    Why.DENIED: "permission denied",
+    Why.UNSUPPORTED: "not supported",
+    Why.UNREPORTED: "not reported",
+    Why.MALFORMED: "garbled",
+    Why.CONFLICT: "sources disagree",
+    Why.NOT_CAPTURED: "not in the snapshot",
+    Why.NOT_IN_FORMAT: "not recorded in this file",
+    Why.PLACEHOLDER: "a placeholder, not a real value",
+    Why.ASLEEP: "the device is asleep, and reading would wake it",
+    Why.TIMED_OUT: "no answer before the deadline",
+    Why.FAILED: "the read failed",
+}
+
+
+class Unknown(Struct, frozen=True, tag=True):
+    """Stands where a value could not be learned. `where` names the file or call."""
+
+    why: Why
+    where: str
+    detail: str = ""
+
+    def __bool__(self) -> NoReturn:
+        # Otherwise `value or 0` would turn an unknown into a number.
+        raise TypeError(f"an unknown value is neither true nor false ({self})")
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}"
+
+    @property
+    def reason(self) -> str:
+        """The reason in words."""
+        return self.detail or _WORDS[self.why]
+
+    @property
+    def missing(self) -> bool:
+        """Whether the thing is simply not there, as opposed to there but unreadable."""
+        return self.why in (Why.ABSENT, Why.NOT_CAPTURED, Why.NOT_IN_FORMAT)
+
+
+Maybe: TypeAlias = T | Unknown
+
+
+class Gap(Struct, frozen=True):
+    """Something that the map does not know: "no GPUs" is not "could not list GPUs"."""
+
+    subject: str
+    unknown: Unknown
+
+
+def known(value: Maybe[T] | None) -> T | None:
+    """Return the value, or None if it is unknown: for code that has no use for the reason."""
+    return None if isinstance(value, Unknown) else value
+
+
+def first_known(first: Maybe[T], *others: Maybe[T]) -> Maybe[T]:
+    """Return the first known value, or else the first reason."""
+    return next((value for value in (first, *others) if not isinstance(value, Unknown)), first)

@@ -1,0 +1,1 @@
+"""Turns nodes, routes, measurements and findings into text and JSON."""

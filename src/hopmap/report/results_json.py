@@ -1,0 +1,79 @@
+"""Routes, measurements and findings as JSON."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from hopmap.model.node import Node
+from hopmap.model.results import Checkup, Finding, Hop, Measurement, Route
+from hopmap.model.unknown import Unknown, Why
+from hopmap.report.document import Document, Json, basis, figure
+from hopmap.report.node_json import link_json, map_document, report_json
+
+
+def _hop(document: Document, hop: Hop) -> Json:
+    return document.fields(
+        f"hop {hop.a}-{hop.b}",
+        a=hop.a,
+        b=hop.b,
+        kind=hop.kind,
+        bytes_per_s=figure(hop.ceiling),
+        basis=basis(hop.ceiling),
+        shared_with=hop.shared_with,
+        links=[link_json(document, link) for link in hop.links],
+    )
+
+
+def path_document(node: Node, route: Route) -> Json:
+    document = Document()
+    body = document.fields(
+        "path",
+        origin=asdict(node.origin),
+        source=route.source,
+        destination=route.destination,
+        kind=route.kind,
+        hops=[_hop(document, hop) for hop in route.hops],
+        bytes_per_s=route.bytes_per_s,
+        upper_bound_bytes_per_s=route.upper_bound_bytes_per_s,
+        bottleneck=route.bottleneck and _hop(document, route.bottleneck),
+        expected_bytes_per_s=route.expected_bytes_per_s,
+        expected_source=route.expected_source,
+        peer_report=route.peer_report and report_json(document, route.peer_report),
+        notes=route.notes,
+        measured_bytes_per_s=route.measured_bytes_per_s,
+        findings=[asdict(route.verdict)] if route.verdict else [],
+    )
+    return document.finish("path", body)
+
+
+def _results(document: Document, results: Sequence[Measurement]) -> list[Json]:
+    for result in results:
+        if not result.verified:
+            document.gap(
+                f"{result.test} bytes_per_s", Unknown(Why.FAILED, result.kernel, "the data did not verify")
+            )
+    return [document.fields(result.test, **asdict(result)) for result in results]
+
+
+def bench_document(results: Sequence[Measurement]) -> Json:
+    document = Document()
+    return document.finish("bench", {"results": _results(document, results)})
+
+
+def doctor_document(node: Node, findings: Sequence[Finding]) -> Json:
+    body = {"origin": asdict(node.origin), "findings": [asdict(finding) for finding in findings]}
+    return Document(node.gaps).finish("doctor", body)
+
+
+def check_document(checkup: Checkup) -> Json:
+    document, node = Document(), map_document(checkup.node)
+    if checkup.unmeasured:
+        document.gap("results", Unknown(Why.UNSUPPORTED, "hopmap bench memory", checkup.unmeasured))
+    body = {
+        "node": node,
+        "results": _results(document, checkup.results),
+        "findings": [asdict(finding) for finding in checkup.findings],
+    }
+    finished = document.finish("check", body)
+    finished["gaps"] += node["gaps"]
+    return finished

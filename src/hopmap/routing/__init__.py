@@ -1,0 +1,1 @@
+"""Which way data goes between two things, and how fast it can."""

@@ -1,0 +1,86 @@
+"""Legal routes between two GPUs over XGMI or NVLink."""
+
+from collections import deque
+from itertools import pairwise
+
+from hopmap.model import wording
+from hopmap.model.node import Gpu, Link, LinkKind, Node, Rate
+from hopmap.model.results import Hop
+from hopmap.model.unknown import Maybe, Unknown, Why, known
+
+_MAX_XGMI_HOPS = 4
+
+
+class Fabric:
+    """An index of the links between GPUs and switches."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        gpus, switches = {gpu.id for gpu in node.gpus}, {switch.id for switch in node.switches}
+        self._direct: dict[str, dict[str, Link]] = {gpu: {} for gpu in gpus}
+        self._switched: dict[str, list[Link]] = {gpu: [] for gpu in gpus}
+        for link in node.links:
+            if link.a in gpus and link.b in gpus:
+                self._direct[link.a][link.b] = self._direct[link.b][link.a] = link
+            elif link.a in gpus and link.b in switches:
+                self._switched[link.a].append(link)
+
+    def route(self, a: Gpu, b: Gpu, driver_hops: int | None = None) -> list[Hop] | None:
+        """Return the hops, or None if the pair has no fabric between them."""
+        if link := self._direct[a.id].get(b.id):
+            return [Hop(a.id, b.id, link.kind, link.ceiling, (link,))]
+        if self._switched[a.id] and self._switched[b.id]:
+            return [self._switch_leg(a.id, outward=True), self._switch_leg(b.id, outward=False)]
+        # XGMI forwards through other GPUs in hardware. NVLink does not.
+        if stops := self._through_gpus(a.id, b.id, driver_hops):
+            wires = [(x, y, self._direct[x][y]) for x, y in pairwise(stops)]
+            return [
+                Hop(x, y, wire.kind, wire.ceiling, (wire,), self._passed(x, y, a, b)) for x, y, wire in wires
+            ]
+        if known(a.hive) and a.hive == b.hive:
+            unseen = Unknown(
+                Why.UNREPORTED, "XGMI links", "the GPUs share a hive, but its wiring is not visible"
+            )
+            placeholder = self._node.gap("XGMI rates")
+            return [Hop(a.id, b.id, LinkKind.XGMI, unseen if placeholder is None else placeholder)]
+        return None
+
+    @staticmethod
+    def _passed(x: str, y: str, a: Gpu, b: Gpu) -> tuple[str, ...]:
+        return tuple(stop for stop in (x, y) if stop not in (a.id, b.id))
+
+    def _switch_leg(self, gpu: str, outward: bool) -> Hop:
+        """Add up a GPU's links to all switches: its traffic is spread over every one of them."""
+        links = self._switched[gpu]
+        rates = [link.ceiling for link in links if not isinstance(link.ceiling, Unknown)]
+        total: Maybe[Rate] = next(
+            (link.ceiling for link in links if isinstance(link.ceiling, Unknown)), links[0].ceiling
+        )
+        if len(rates) == len(links):
+            total = Rate(sum(rate.bytes_per_s for rate in rates), rates[0].basis)
+        switches = wording.names(link.b for link in links)
+        ends = (gpu, switches) if outward else (switches, gpu)
+        return Hop(*ends, LinkKind.NVLINK, total, tuple(links))
+
+    def _through_gpus(self, a: str, b: str, driver_hops: int | None) -> list[str] | None:
+        """Return the widest path that is as long as the driver says, or else the widest shortest one."""
+        found: list[list[str]] = []
+        pending = deque([[a]])
+        while pending:
+            stops = pending.popleft()
+            if found and len(stops) > max(driver_hops or 0, len(found[0]) - 1):
+                break
+            for peer, link in self._direct[stops[-1]].items():
+                if link.kind != LinkKind.XGMI or peer in stops:
+                    continue
+                if peer == b:
+                    found.append([*stops, peer])
+                elif len(stops) < _MAX_XGMI_HOPS:
+                    pending.append([*stops, peer])
+
+        def rank(stops: list[str]) -> tuple[bool, int, float, list[str]]:
+            rates = (known(self._direct[x][y].ceiling) for x, y in pairwise(stops))
+            narrowest = min(rate.bytes_per_s if rate else 0 for rate in rates)
+            return len(stops) - 1 != driver_hops, len(stops), -narrowest, stops
+
+        return min(found, key=rank, default=None)

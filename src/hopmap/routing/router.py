@@ -1,0 +1,180 @@
+"""Finds the hops between two endpoints, and names the route's class as nvidia-smi does."""
+
+from msgspec.structs import replace
+
+from hopmap.model.node import Link, LinkKind, Node, PciDevice, PeerReport
+from hopmap.model.pcie import ancestry, card_edge, upstream_ports
+from hopmap.model.results import Hop
+from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.routing.endpoints import Endpoint
+from hopmap.routing.fabric import Fabric
+
+FABRIC_CLASSES = {
+    LinkKind.XGMI: "XGMI",
+    LinkKind.NVLINK: "NVL",
+    LinkKind.C2C: "C2C",
+    LinkKind.INTERNAL: "LOCAL",
+}
+Way = tuple[Maybe[str], list[Hop]]
+
+
+def _reverse(hops: list[Hop]) -> list[Hop]:
+    return [replace(hop, a=hop.b, b=hop.a) for hop in reversed(hops)]
+
+
+class Router:
+    """The indexes over one node that routes need."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.pci = {device.address: device for device in node.pci}
+        self._fabric = Fabric(node)
+        gpus = {gpu.address: gpu for gpu in node.gpus}
+        ids = {gpu.id for gpu in node.gpus}
+        self._uplinks = {address: link for link in node.links for address in link.functions}
+        self._hosts = {
+            link.b: link for link in node.links if link.b in ids and link.a not in ids and not link.functions
+        }
+        self._switches = upstream_ports(self.pci, gpus) - {card_edge(self.pci, address) for address in gpus}
+        self._apus = {gpu.memory_numa: gpu for gpu in node.gpus if self._is_apu(gpu.id)}
+        self._reports = {(report.a, report.b): report for report in node.peer_reports}
+        self._packages = {
+            numa.index: next(
+                (n for n, p in enumerate(node.packages) if p.cpus & (known(numa.cpus) or set())), None
+            )
+            for numa in node.numa
+        }
+        self._users: dict[tuple[str, str], list[str]] = {}
+        devices = [(g.id, g.address) for g in node.gpus if g.id not in self._hosts]
+        for name, address in devices + [(nic.id, nic.address) for nic in node.nics]:
+            for link in self.pcie_links(address):
+                self._users.setdefault((link.a, link.b), []).append(name)
+
+    def _is_apu(self, gpu: str) -> bool:
+        return gpu in self._hosts and self._hosts[gpu].kind == LinkKind.INTERNAL
+
+    def is_switch(self, address: str) -> bool:
+        """Whether an address is the upstream port of a PCIe switch, other than one inside a card."""
+        return address in self._switches
+
+    def host_link(self, gpu: str) -> Link | None:
+        """Return a GPU's link to its CPU, where that is not PCIe."""
+        return self._hosts.get(gpu)
+
+    def pcie_links(self, address: str) -> list[Link]:
+        """Return the PCIe links from a device up to its root port."""
+        chain = [device.address for device in ancestry(self.pci, address)] or [address]
+        return [self._uplinks[stop] for stop in chain if stop in self._uplinks]
+
+    def users(self, link: Link) -> list[str]:
+        """Return the GPUs and NICs whose data crosses a PCIe link on its way to the host."""
+        return self._users.get((link.a, link.b), [])
+
+    def report(self, a: Endpoint, b: Endpoint) -> PeerReport | None:
+        return self._reports.get((a.partition or "", b.partition or ""))
+
+    def way(self, a: Endpoint, b: Endpoint) -> Way:
+        """Return a route's class and its hops."""
+        if a.address == b.address and (a.address or a.id == b.id):
+            return "LOCAL", []
+        report = self.report(a, b)
+        staged = report is not None and report.access is False
+        if (
+            a.gpu
+            and b.gpu
+            and not staged
+            and (hops := self._fabric.route(a.gpu, b.gpu, report.hops if report else None))
+        ):
+            return FABRIC_CLASSES[hops[0].kind], hops
+        up, down = self._climb(a), self._climb(b)
+        shared = self._shared_bridges(a, b)
+        if shared and not staged:
+            common = {link for hop in up for link in hop.links} & {link for hop in down for link in hop.links}
+            up, down = ([hop for hop in hops if common.isdisjoint(hop.links)] for hops in (up, down))
+            return self._switch_class(a, b, shared), self._with_sharers(up + _reverse(down), a, b)
+        across = [] if shared else self._across(a, b)
+        hops = self._with_sharers(up + across + _reverse(down), a, b)
+        return self._switch_class(a, b, shared) if shared else self._host_class(a, b, across), hops
+
+    def _climb(self, end: Endpoint) -> list[Hop]:
+        """Return the hops from an endpoint to its host."""
+        if end.address is None or (end.gpu and self._is_apu(end.gpu.id)):
+            return []
+        host = "host" if isinstance(end.numa, Unknown) else f"numa{end.numa}"
+        if end.gpu and (link := self._hosts.get(end.gpu.id)):
+            return [Hop(end.gpu.id, host, link.kind, link.ceiling, (link,))]
+        links = self.pcie_links(end.address)
+        if not links:
+            unseen = Unknown(Why.UNREPORTED, end.address, "it reports no PCIe link")
+            return [Hop(end.id, host, LinkKind.PCIE, unseen)]
+        # The top of a link is a port. Name the thing that the port belongs to: a switch, or the host.
+        tops = [*(link.b for link in links[1:]), host]
+        return [
+            Hop(link.b, top, link.kind, link.ceiling, (link,)) for link, top in zip(links, tops, strict=True)
+        ]
+
+    def _chain(self, end: Endpoint) -> list[PciDevice]:
+        bypassed = end.gpu is not None and end.gpu.id in self._hosts
+        return [] if bypassed else list(ancestry(self.pci, end.address or ""))
+
+    def _shared_bridges(self, a: Endpoint, b: Endpoint) -> set[str]:
+        return {device.address for device in self._chain(a)} & {device.address for device in self._chain(b)}
+
+    def _switch_class(self, a: Endpoint, b: Endpoint, shared: set[str]) -> str:
+        own = {device.address for end in (a, b) for device in self._chain(end)} - shared
+        return "PXB" if own & self._switches else "PIX"
+
+    def _across(self, a: Endpoint, b: Endpoint) -> list[Hop]:
+        """Return the hops between two endpoints' hosts. Within one package there is no link to cross."""
+        if a.numa == b.numa and not isinstance(a.numa, Unknown):
+            return []
+        if len(self.node.packages) == 1 or self._same_root(a, b):
+            return []
+        if isinstance(a.numa, Unknown) or isinstance(b.numa, Unknown):
+            unplaced = a if isinstance(a.numa, Unknown) else b
+            assert isinstance(unplaced.numa, Unknown)
+            detail = f"the NUMA node of {unplaced.id} is unknown, so the data may or may not cross sockets"
+            ends = ("host" if isinstance(end.numa, Unknown) else f"numa{end.numa}" for end in (a, b))
+            return [Hop(next(ends), next(ends), LinkKind.SOCKET, replace(unplaced.numa, detail=detail))]
+        if a.numa in self._apus and b.numa in self._apus:
+            return self._fabric.route(self._apus[a.numa], self._apus[b.numa]) or [
+                self._socket(a.numa, b.numa)
+            ]
+        package = self._packages.get(a.numa)
+        return (
+            []
+            if package is not None and package == self._packages.get(b.numa)
+            else [self._socket(a.numa, b.numa)]
+        )
+
+    @staticmethod
+    def _socket(a: int, b: int) -> Hop:
+        unrated = Unknown(Why.UNREPORTED, "the link between CPU sockets", "Linux does not report its rate")
+        return Hop(f"numa{a}", f"numa{b}", LinkKind.SOCKET, unrated)
+
+    def _same_root(self, a: Endpoint, b: Endpoint) -> bool:
+        roots = [known(self.pci[end.address].root) for end in (a, b) if end.address in self.pci]
+        return len(roots) == 2 and roots[0] is not None and roots[0] == roots[1]
+
+    def _host_class(self, a: Endpoint, b: Endpoint, across: list[Hop]) -> Maybe[str]:
+        for numa in (a.numa, b.numa):
+            if isinstance(numa, Unknown):
+                return "PHB" if self._same_root(a, b) else numa
+        if a.address and b.address:
+            # A guest's devices can share one made-up root and still be on different nodes.
+            return "SYS" if a.numa != b.numa else "PHB" if self._same_root(a, b) else "NODE"
+        device = a if a.address else b
+        host = self._hosts.get(device.gpu.id) if device.gpu else None
+        if a.numa != b.numa:
+            on_fabric = across and across[0].kind == LinkKind.XGMI and (host or not device.address)
+            return "XGMI" if on_fabric else "SYS"
+        return FABRIC_CLASSES[host.kind] if host else "PHB" if device.address else "NODE"
+
+    def _with_sharers(self, hops: list[Hop], a: Endpoint, b: Endpoint) -> list[Hop]:
+        own = {item.id for end in (a, b) for item in (end.gpu, end.nic) if item}
+        return [
+            replace(hop, shared_with=tuple(user for user in self.users(hop.links[0]) if user not in own))
+            if hop.kind == LinkKind.PCIE and hop.links
+            else hop
+            for hop in hops
+        ]

@@ -1,0 +1,1 @@
+"""Where raw bytes come from: the live machine, a folder, an archive or a snapshot."""

@@ -1,0 +1,1 @@
+"""Builds made-up machines from the kernel's documented formats. They prove logic, not hardware."""

@@ -1,0 +1,70 @@
+"""Whole made-up nodes, shaped after published designs."""
+
+from tests.builder.amd import MI250X, MI300A, MI300X, MI308X, Amd
+from tests.builder.host import GIB, Machine
+
+HIVE = 0x1357_9BDF_2468_ACE0
+
+
+def mi300a(mode="SPX"):
+    """El Capitan's node: four APUs, each with its own PCI domain and NIC (hpc.llnl.gov/node/1244)."""
+    machine = Machine(
+        4, 1, 24, 2, 8, 128 * GIB, product="4 x MI300A", model="AMD Instinct MI300A Accelerator"
+    )
+    machine.amd = amd = Amd(machine)
+    for n in range(4):
+        machine.slingshot(machine.root_port(0, n, (4, 16), domain=n), 1, n)
+        amd.card(machine.root_port(0, n, domain=n, slot=7), 2, MI300A, mode, HIVE)
+    amd.mesh(links=2)
+    amd.finish()
+    return machine
+
+
+# Links between the eight dies: `rocm-smi --shownodesbw` in ROCm's changelog, in units of 50 GB/s.
+MI250_WIRES = {
+    (0, 1): 4, (2, 3): 4, (4, 5): 4, (6, 7): 4, (0, 6): 2, (2, 4): 2,
+    (0, 2): 1, (1, 3): 1, (1, 5): 1, (3, 7): 1, (4, 6): 1, (5, 7): 1,
+}  # fmt: skip
+
+
+def mi250x():
+    """Frontier's node (olcf/olcf-user-docs systems/frontier_user_guide.rst)."""
+    machine = Machine(
+        1, 4, 16, 2, 8, 128 * GIB, product="HPE CRAY EX235A", model="AMD EPYC 7A53", caches=(32, 512, 32768)
+    )
+    machine.amd = amd = Amd(machine)
+    for n, numa in enumerate((3, 1, 0, 2)):
+        bus = 0xC0 + 8 * n
+        amd.card(machine.root_port(bus, numa, (4, 16), slot=7), bus + 1, MI250X, hive=HIVE)
+        machine.slingshot(machine.root_port(bus + 4, numa, (4, 16)), bus + 5, n)
+        amd.card(machine.root_port(bus + 4, numa, (4, 16), slot=7), bus + 6, MI250X, hive=HIVE)
+    for (a, b), links in MI250_WIRES.items():
+        amd.wire(amd.cards[a], amd.cards[b], links)
+    amd.finish()
+    return machine
+
+
+def mi300x(mode="SPX", chip=MI300X, cores=48, finish=True):
+    """AMD's eight-GPU platform: each GPU shares a PCIe switch with a NIC. KFD's order is not PCI's."""
+    machine = Machine(2, 1, cores, 2, min(8, cores), 768 * GIB, product="8 x MI300X", model="AMD EPYC 9454")
+    machine.amd = amd = Amd(machine)
+    machine.nics, machine.uplinks = {}, {}
+    for n in (0, 1, 3, 2, 4, 5, 7, 6):
+        bus = 0x20 * n
+        machine.uplinks[n], ports = machine.switch(machine.root_port(bus, n // 4), bus + 1)
+        amd.card(ports[0], bus + 3, chip, mode, HIVE, inner_switch=True)
+        machine.nics[n] = machine.infiniband(ports[1], bus + 6, n)
+    amd.mesh()
+    if finish:
+        amd.finish()
+    return machine
+
+
+def mi308x_partitioned():
+    """Eight GPUs in 32 partitions."""
+    return mi300x("CPX", MI308X, cores=56)
+
+
+def huge():
+    """Eight sockets, 32 NUMA nodes and 2,048 threads."""
+    return Machine(8, 4, 32, 2, 8, 256 * GIB)
