@@ -1,4 +1,4 @@
-"""A node as JSON. Every key here is a promise to users; docs/json.md lists them."""
+"""A node as JSON. Every key here is a promise to users; docs/reference.md lists them."""
 
 from msgspec.structs import asdict
 
