@@ -1,0 +1,148 @@
+"""The SVG picture and the DOT graph, read back by an XML parser and by Graphviz."""
+
+import json
+import subprocess
+from itertools import combinations
+from xml.etree import ElementTree
+
+import pytest
+from msgspec.structs import replace
+
+import hopmap
+from hopmap.model.node import LinkKind
+from hopmap.model.unknown import Gap, Unknown, Why
+from hopmap.report.dot import dot_text
+from hopmap.report.matrix_text import main_nics
+from hopmap.report.picture import draw_svg
+from tests.builder import machines
+from tests.support import capture, captures, need
+
+SVG = "{http://www.w3.org/2000/svg}"
+UNKNOWN = Unknown(Why.UNREPORTED, "test")
+
+
+@pytest.fixture(scope="module")
+def frontier():
+    return machines.mi250x().node()
+
+
+def picture(node):
+    return ElementTree.fromstring(draw_svg(node))
+
+
+def groups(svg, role):
+    return [group for group in svg.iter(f"{SVG}g") if role in group.get("class", "").split()]
+
+
+def words(element):
+    return [text.text for text in element.iter(f"{SVG}text")]
+
+
+def extent(group):
+    x, y, width, height = (float(group.find(f"{SVG}rect").get(key)) for key in ("x", "y", "width", "height"))
+    return x, y, x + width, y + height
+
+
+def graphviz(node):
+    done = subprocess.run([need("dot"), "-Tjson"], input=dot_text(node).encode("ascii"), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    return json.loads(done.stdout)
+
+
+def check(node):
+    svg = picture(node)
+    drawn = {group.get("data-id") for group in svg.iter(f"{SVG}g")}
+    partitions = [part for gpu in node.gpus if len(gpu.partitions) > 1 for part in gpu.partitions]
+    assert {device.id for device in (*node.gpus, *main_nics(node), *partitions)} <= drawn
+    assert len({extent(gpu)[1] for gpu in groups(svg, "gpu")}) <= 1
+    roles = ("numa", "switch", "gpu", "nic", "nvswitch", "hive", "link")
+    boxes = [extent(g) for role in roles for g in groups(svg, role) if g.find(f"{SVG}rect") is not None]
+    for a, b in combinations(boxes, 2):
+        assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1], "boxes or labels overlap"
+    assert all(box[0] >= 0 and box[2] < float(svg.get("width")) for box in boxes)
+    return svg
+
+
+@pytest.mark.parametrize("name", captures("sysfs", "hwloc-xml", "kfd"))
+def test_every_capture_is_drawn(name):
+    node = hopmap.load(capture(name))
+    check(node)
+    gpus = [vertex for vertex in graphviz(node).get("objects", ()) if vertex.get("class") == "gpu"]
+    assert {vertex["name"] for vertex in gpus} == {gpu.id for gpu in node.gpus}
+    assert len({vertex["pos"].split(",")[1] for vertex in gpus}) <= 1
+
+
+def test_links_carry_their_ends_and_rates(frontier):
+    links = {(g.get("data-a"), g.get("data-b")): g for g in groups(check(frontier), "xgmi")}
+    weights = {}
+    for (a, b), count in machines.MI250_WIRES.items():
+        link = links[f"gpu{a}", f"gpu{b}"]
+        assert words(link) == [f"{50 * count} GB/s"]
+        weights[count] = float(link.find(f"{SVG}path").get("stroke-width"))
+    assert weights[1] < weights[2] < weights[4]
+
+
+def test_a_cards_inner_bridges_are_not_switches():
+    svg = check(machines.mi300x("CPX").node())
+    assert len(groups(svg, "switch")) == 8
+    assert len(groups(svg, "part")) == 64
+    assert any(text.startswith("28 connections, each XGMI, 64 GB/s") for text in words(svg))
+
+
+def test_a_published_rate_is_told_from_one_that_was_read():
+    svg = picture(hopmap.load(capture("hwloc-xml/mi300a-spx")))
+    assert [words(link) for link in groups(svg, "xgmi")] == [["128 GB/s*"]] * 6
+    assert not any("*" in words(link)[-1] for link in groups(svg, "pcie"))
+    assert any(text.startswith("* The maker's published rate") for text in words(svg))
+
+
+def test_nvswitches_are_one_bar():
+    svg = picture(hopmap.load(capture("hwloc-xml/dgx2-nvswitch")))
+    assert [words(bar) for bar in groups(svg, "nvswitch")] == [["12 x NVSwitch"]]
+    assert [words(link) for link in groups(svg, "nvlink")] == [["6 x NVLink", "150 GB/s"]] * 16
+
+
+def test_what_is_not_known_is_said(frontier):
+    assert not groups(picture(frontier), "hive")
+    node = replace(
+        frontier,
+        links=tuple(replace(x, ceiling=UNKNOWN) for x in frontier.links if x.kind == LinkKind.PCIE),
+        gpus=tuple(replace(gpu, locality=replace(gpu.locality, numa=UNKNOWN)) for gpu in frontier.gpus),
+        gaps=(Gap("XGMI links", UNKNOWN),),
+    )
+    svg = check(node)
+    assert len(groups(svg, "hive")) == 1
+    assert {words(link)[-1] for link in groups(svg, "link")} == {"rate unknown"}
+    for text in ("\n".join(words(svg)), dot_text(node)):
+        assert "NUMA node unknown" in text
+        assert "This map is partial. Not known: XGMI links." in text
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_lost_gpus_and_made_up_machines_are_marked(frontier, marked):
+    gpus = (replace(frontier.gpus[0], lost="fell off the bus" if marked else None), *frontier.gpus[1:])
+    node = replace(frontier, gpus=gpus, origin=replace(frontier.origin, synthetic=marked))
+    svg = check(node)
+    assert [g.get("data-id") for g in groups(svg, "gpu") if "LOST" in words(g)] == ["gpu0"] * marked
+    assert ("SYNTHETIC" in " ".join(words(svg))) == marked
+    assert ("SYNTHETIC" in dot_text(node)) == ("LOST" in dot_text(node)) == marked
+
+
+def test_the_largest_and_the_smallest_machine(frontier):
+    assert len(groups(check(machines.Machine(8, 4, 2, 1, 2, 2**30).node()), "numa")) == 32
+    nothing = dict.fromkeys(("packages", "cores", "numa", "pci", "gpus", "nics", "links"), ())
+    check(replace(frontier, **nothing))
+    graphviz(replace(frontier, **nothing))
+
+
+@pytest.mark.parametrize("name", ['"];x[label="', "<script/>&lt;", "\\N\\", "\0\x1b\uffff\udc80\u6f22"])
+def test_hostile_names_stay_text(frontier, name):
+    nics = (replace(frontier.nics[0], id=name), *frontier.nics[1:])
+    node = replace(frontier, nics=nics, system=replace(frontier.system, host=name))
+    svg, graph = picture(node), graphviz(node)
+    assert draw_svg(node).isascii()
+    assert [element.tag for element in svg.iter()] == [element.tag for element in picture(frontier).iter()]
+    assert len(graph["objects"]) == len(graphviz(frontier)["objects"])
+    if name.isprintable():
+        assert name in [group.get("data-id") for group in groups(svg, "nic")]
+        assert name in [step.get("text") for vertex in graph["objects"] for step in vertex.get("_ldraw_", ())]
