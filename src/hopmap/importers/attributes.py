@@ -5,6 +5,8 @@ from collections.abc import Callable
 from xml.etree.ElementTree import Element
 
 from hopmap.importers.xml import place
+from hopmap.model.address import parse_address
+from hopmap.model.cpusets import MAX_INDEX
 from hopmap.model.draft import Draft
 from hopmap.model.unknown import Maybe, T, Unknown, Why
 
@@ -14,6 +16,19 @@ def amount(text: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) <= 20):
         raise ValueError("not a whole number")
     return int(text)
+
+
+def small(text: str) -> int:
+    if amount(text) > MAX_INDEX:
+        raise ValueError("too large")
+    return int(text)
+
+
+def pci_address(text: str) -> str:
+    address = parse_address(text)
+    if address is None:
+        raise ValueError("not an address")
+    return address
 
 
 def real(text: str) -> float:

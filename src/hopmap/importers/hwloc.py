@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.importers import hwloc_io, hwloc_matrices
-from hopmap.importers.attributes import amount, attribute
+from hopmap.importers.attributes import amount, attribute, small
 from hopmap.importers.hwloc_objects import children, infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model.assemble import assemble
-from hopmap.model.cpusets import MAX_INDEX, format_list
+from hopmap.model.cpusets import format_list
 from hopmap.model.draft import Draft
 from hopmap.model.node import Cache, Core, Cpus, MemoryKind, Node, Numa, Origin, Package, System, View
 from hopmap.model.unknown import Maybe, Unknown, Why, known
@@ -40,6 +40,8 @@ def read_hwloc(root: Element, name: str) -> Node:
     info = infos(root) | infos(machine)
     synthetic = info.get("Backend") == "Synthetic" or info.get("hopmapSynthetic") == "1"
     producer = f"hwloc {info['hwlocVersion']}" if "hwlocVersion" in info else None
+    if producer is None and "hopmapVersion" in info:
+        producer = f"hopmap {info['hopmapVersion']}"
     draft = Draft(Origin("hwloc", producer, synthetic=synthetic, redacted=info.get("hopmapRedacted") == "1"))
     _read_cpus(draft, machine, name)
     nodes = _read_numa(draft, machine, major)
@@ -67,15 +69,9 @@ def _system(machine: Element, info: dict[str, str]) -> System:
     )  # fmt: skip
 
 
-def _index(text: str) -> int:
-    if amount(text) > MAX_INDEX:
-        raise ValueError("too large")
-    return int(text)
-
-
 def _read_cpus(draft: Draft, machine: Element, name: str) -> None:
     objects = list(machine.iter("object"))
-    numbers = (attribute(draft, o, "os_index", _index, "CPUs") for o in objects if o.get("type") == "PU")
+    numbers = (attribute(draft, o, "os_index", small, "CPUs") for o in objects if o.get("type") == "PU")
     draft.cpus = online = frozenset(number for number in numbers if not isinstance(number, Unknown))
     if not online:
         raise InputError(f"{name} is hwloc XML without any CPU (PU object): write it again with lstopo")
@@ -97,7 +93,7 @@ def _read_cpus(draft: Draft, machine: Element, name: str) -> None:
             draft.cores.append(Core(cpus))
         elif kind in ("Package", "Socket"):
             draft.packages.append(Package(attribute(draft, element, "os_index", amount, "packages"), cpus))
-        elif level := known(attribute(draft, element, "depth", _index, "caches")):
+        elif level := known(attribute(draft, element, "depth", small, "caches")):
             size = attribute(draft, element, "cache_size", amount, "caches")
             size = Unknown(Why.UNREPORTED, "cache_size") if size == 0 else size
             draft.caches.append(
@@ -128,7 +124,7 @@ def _read_numa(draft: Draft, machine: Element, major: str) -> dict[Element, int]
         for element in children(parent):
             if element.get("type") != "NUMANode":
                 continue
-            index = attribute(draft, element, "os_index", _index, "NUMA nodes")
+            index = attribute(draft, element, "os_index", small, "NUMA nodes")
             if isinstance(index, Unknown):
                 draft.gap("NUMA nodes", replace(index, where=place(element, "os_index")))
                 continue
@@ -153,7 +149,8 @@ def _read_numa(draft: Draft, machine: Element, major: str) -> dict[Element, int]
         own = own if own == known(cpus) else frozenset()
         owned |= own
         size = attribute(draft, element, "local_memory", amount, f"numa{index} size")
-        if "local_memory" not in element.attrib and any("local_memory" in f[0].attrib for f in found):
+        unsized = "local_memory" not in element.attrib and "hopmapUnknown" not in infos(element)
+        if unsized and any("local_memory" in f[0].attrib for f in found):
             size = 0  # hwloc leaves the attribute out for a node without memory
         unsaid = Unknown(Why.NOT_IN_FORMAT, "subtype", "nothing says what this node's memory is")
         kind = _MEMORY_KINDS.get(subtype or "", MemoryKind.DRAM if own else unsaid)

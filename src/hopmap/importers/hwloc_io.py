@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from hopmap.importers.attributes import amount, attribute, real
+from hopmap.importers.attributes import amount, attribute, pci_address, real
 from hopmap.importers.hwloc_objects import children, infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model import catalogue
@@ -14,6 +14,7 @@ from hopmap.model.assemble import add_pci_devices
 from hopmap.model.draft import Draft
 from hopmap.model.node import UNSET, Gpu, Nic, NicPort, Partition, PciDevice, Port
 from hopmap.model.pci_ids import AMD_GPU
+from hopmap.model.pcie import SPEEDS
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 Owners = dict[Element, tuple[str, int]]
@@ -21,6 +22,8 @@ Owners = dict[Element, tuple[str, int]]
 
 _IO_TYPES = ("Bridge", "PCIDev", "OSDev", "Misc")
 _BACK_END = re.compile(r"(rsmi|nvml|cuda|opencl\d+d|ze)(\d{1,5})")
+_SPEEDS = {str(speed): speed for speed in SPEEDS}
+_WIDTHS = {str(width): width for width in range(1, 33)}
 _MEMORY_KEYS = ("RSMIVRAMSize", "CUDAGlobalMemorySize", "OpenCLGlobalMemorySize", "LevelZeroHBMSize")
 
 
@@ -30,13 +33,6 @@ def _ids(text: str) -> tuple[int, int, int]:
     if not match:
         raise ValueError("not a PCI type")
     return int(match[1], 16), int(match[2], 16), int(match[3], 16)
-
-
-def _address(text: str) -> str:
-    address = parse_address(text)
-    if address is None:
-        raise ValueError("not an address")
-    return address
 
 
 def read_devices(draft: Draft, machine: Element, major: str, nodes: dict[Element, int]) -> Owners:
@@ -50,6 +46,10 @@ def read_devices(draft: Draft, machine: Element, major: str, nodes: dict[Element
         detail = "the file has no I/O objects, so it cannot tell whether there are GPUs or NICs"
         draft.gap("PCI devices", Unknown(Why.NOT_IN_FORMAT, "PCIDev", detail))
     add_pci_devices(draft)
+    for address, element in elements.items():
+        if "hopmapGPU" in infos(element):  # its ids may be unknown
+            device = draft.pci[address]
+            draft.gpus[address] = Gpu(address, vendor_id=device.vendor, device_id=device.device)
     owners: Owners = {element: (address, 0) for address, element in elements.items()}
     for address, devices in _gpu_devices(draft, machine, elements).items():
         draft.gpus[address] = _describe_gpu(draft.gpus[address], elements[address], devices, owners)
@@ -80,7 +80,7 @@ def _walk(draft: Draft, element: Element, above: PciDevice, elements: dict[str, 
         buses = re.match(r"([0-9a-f]{4,8}):\[([0-9a-f]{2})", element.get("bridge_pci", ""))
         above = replace(above, root=f"pci{buses[1]}:{buses[2]}" if buses else UNSET)
     else:
-        address = attribute(draft, element, "pci_busid", _address, "PCI devices")
+        address = attribute(draft, element, "pci_busid", pci_address, "PCI devices")
         if isinstance(address, Unknown):
             draft.gap("PCI devices", replace(address, where=place(element, "pci_busid")))
         elif address in elements:
@@ -100,11 +100,24 @@ def _read_device(draft: Draft, element: Element, device: PciDevice) -> PciDevice
     if isinstance(ids, Unknown):
         draft.gap(f"{device.address} identity", replace(ids, where=place(element, "pci_type")))
     code, vendor, chip = (ids,) * 3 if isinstance(ids, Unknown) else ids
+    unread = Unknown(Why.UNREPORTED, place(element, "pci_type"))
+    if vendor == 0:
+        vendor = chip = unread
+    if code == 0:
+        code = unread
     speed = attribute(draft, element, "pci_link_speed", real, f"{device.address} link")
     lacking = Unknown(Why.NOT_IN_FORMAT, "pci_link_speed", "hwloc XML records only a rate")
     if speed == 0:
         speed = Unknown(Why.UNREPORTED, "pci_link_speed")
-    port = Port(lacking, lacking, lacking, lacking, speed if isinstance(speed, Unknown) else speed * 1e9)
+    # hopmap's own files keep what hwloc has no attribute for.
+    info = infos(element)
+    speeds = [_SPEEDS.get(info.get(key, ""), lacking) for key in ("hopmapSpeed", "hopmapMaxSpeed")]
+    widths = [_WIDTHS.get(info.get(key, ""), lacking) for key in ("hopmapWidth", "hopmapMaxWidth")]
+    port = Port(
+        speeds[0], widths[0], speeds[1], widths[1], speed if isinstance(speed, Unknown) else speed * 1e9
+    )
+    if (numa := known(_number(info, "hopmapNUMA"))) is not None:
+        device = replace(device, numa=numa)
     responds = Unknown(Why.NOT_IN_FORMAT, "PCIDev", "hwloc XML does not record it")
     return replace(device, class_code=code, vendor=vendor, device=chip, port=port, responds=responds)
 
@@ -140,7 +153,7 @@ def _describe_gpu(gpu: Gpu, element: Element, devices: list[Element], owners: Ow
         for index, (number, device) in enumerate(sorted(members, key=lambda member: member[0])):
             owners[device] = (gpu.address, index)
             facts[index] |= {key: value for key, value in infos(device).items() if value}
-            if back_end in ("rsmi", "nvml"):
+            if back_end in ("rsmi", "nvml") and "hopmapUnknown" not in infos(device):
                 facts[index]["smi"] = str(number)
     facts[0]["render"] = next((n[7:] for d in devices if (n := d.get("name", "")).startswith("renderD")), "")
     partitions = tuple(

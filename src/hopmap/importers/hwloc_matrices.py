@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from hopmap.importers.attributes import amount, attribute, real
 from hopmap.importers.hwloc_io import Owners
-from hopmap.importers.hwloc_objects import parse_bitmap
+from hopmap.importers.hwloc_objects import infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model import catalogue
-from hopmap.model.draft import Draft, partition_key
+from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
 from hopmap.model.node import UNSET, Basis, LinkKind, PeerReport, Rate, steady_link
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
@@ -23,6 +23,10 @@ def read_matrices(
 ) -> None:
     by_gp = {o.get("gp_index", ""): o for o in machine.iter("object")}
     by_os = {str(index): element for element, index in nodes.items()}
+    info = infos(machine)
+    hops: Cells = []
+    for matrix in root.iterfind("*[@name='XGMIHops']"):
+        hops = _cells(draft, matrix, by_gp, "XGMI links")
     _read_old_distances(draft, machine, list(nodes.values()))
     for matrix in (*root.iterfind("distances2"), *root.iterfind("distances2hetero")):
         name = matrix.get("name", "NUMALatency")
@@ -32,9 +36,16 @@ def read_matrices(
             )
             _set_distances(draft, [(nodes[a], nodes[b], v) for a, b, v in cells if a in nodes and b in nodes])
         elif name == "XGMIBandwidth":
-            _read_xgmi(draft, _cells(draft, matrix, by_gp, "XGMI links"), owners)
+            _read_xgmi(
+                draft, _cells(draft, matrix, by_gp, "XGMI links"), hops, owners, "hopmapVersion" in info
+            )
         elif name == "NVLinkBandwidth":
             _read_nvlink(draft, _cells(draft, matrix, by_gp, "NVLink links"), owners)
+    if (basis := info.get("hopmapFabricBasis")) in (Basis.DATASHEET, Basis.DERIVED):
+        for number, link in enumerate(draft.links):
+            if rate := known(link.rate):
+                rate = replace(rate, basis=Basis(basis))
+                draft.links[number] = replace(link, rate=rate, ceiling=rate)
     for name in ("Bandwidth", "ReadBandwidth", "Latency", "ReadLatency"):  # the more exact one last
         for target, value in _memory_attribute(draft, root, name):
             if (index := nodes.get(by_gp.get(target, root))) is not None:
@@ -99,10 +110,11 @@ def _add_link(
     draft.links.append(steady_link(a, b, kind, Rate(value * 1e6, Basis.REPORTED), where, count))
 
 
-def _read_xgmi(draft: Draft, cells: Cells, owners: Owners) -> None:
+def _read_xgmi(draft: Draft, cells: Cells, hops: Cells, owners: Owners, exact: bool) -> None:
+    steps = {(owners.get(a), owners.get(b)): value for a, b, value in hops}
     pairs = [(owners[a], owners[b], v) for a, b, v in cells if a is not b and a in owners and b in owners]
     pairs = [(a, b, value) for a, b, value in pairs if a[0] in draft.gpus and b[0] in draft.gpus]
-    constant = {value for _, _, value in pairs} <= {0, _XGMI_CONSTANT}
+    constant = not exact and {value for _, _, value in pairs} <= {0, _XGMI_CONSTANT}
     detail = "hwloc 2 writes 100 GB/s and one hop for every pair of a hive, whatever the wiring"
     placeholder = Unknown(Why.PLACEHOLDER, "XGMIBandwidth", detail)
     seen: set[frozenset[str]] = set()
@@ -110,11 +122,12 @@ def _read_xgmi(draft: Draft, cells: Cells, owners: Owners) -> None:
         if not constant:
             draft.fabric_known.add(a[0])
             _add_link(draft, seen, a[0], b[0], LinkKind.XGMI, value, "XGMIBandwidth")
-        if value:
+        count = None if constant else steps.get((a, b)) or None
+        if value or count:
             kind = LinkKind.INTERNAL if a[0] == b[0] else LinkKind.XGMI
-            rate = placeholder if constant else value * 1e6
+            rate = placeholder if constant else value * 1e6 or None
             draft.peer_reports.append(
-                PeerReport(partition_key(*a), partition_key(*b), kind, UNSET, bytes_per_s=rate)
+                PeerReport(partition_key(*a), partition_key(*b), kind, UNSET, hops=count, bytes_per_s=rate)
             )
             if not known(draft.gpus[a[0]].hive):
                 hive = known(draft.gpus[b[0]].hive) or f"of {a[0]}"
@@ -132,6 +145,8 @@ def _read_nvlink(draft: Draft, cells: Cells, owners: Owners) -> None:
         draft.fabric_known.add(gpu)
         if b in owners:
             _add_link(draft, seen, gpu, owners[b][0], LinkKind.NVLINK, value, "NVLinkBandwidth")
+        elif b.get("name") == HIDDEN_SWITCH:
+            _add_link(draft, seen, gpu, HIDDEN_SWITCH, LinkKind.NVLINK, value, "NVLinkBandwidth")
         elif value and b.get("type") in ("Package", "NUMANode"):  # POWER and Grace CPUs have ports too
             cpus = known(attribute(draft, b, "cpuset", parse_bitmap, "CPUs")) or frozenset()
             host = next((n.id for n in draft.cpu_nodes() if cpus & (known(n.cpus) or frozenset())), "host")
