@@ -39,9 +39,7 @@ def reread(text, path):
 
 def routes(node, pairs):
     found = [hopmap.path(node, a, b) for a, b in pairs]
-    return [
-        (known(r.kind), known(r.bytes_per_s) and round(r.bytes_per_s / 1e8)) for r in found
-    ]
+    return [(known(r.kind), known(r.bytes_per_s) and round(r.bytes_per_s / 1e8)) for r in found]
 
 
 def pairs(node):

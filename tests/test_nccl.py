@@ -106,6 +106,22 @@ def test_rates_are_reported_or_published():
     assert route(read(SAMPLE.replace("0x20b0", "0x9999")), "gpu0", "gpu1") == ("NVL", None)
 
 
+def test_bare_addresses_are_not_an_absence_of_gpus():
+    node = read('<system version="1"><cpu numaid="0"><pci busid="0000:00:16.0"/></cpu></system>')
+    assert "whether it is a GPU" in node.gap("PCI devices").reason
+    assert not alarms(node)
+
+
+def test_two_ranks_on_a_gpu_are_one_partition():
+    node = read(
+        SAMPLE.replace("</gpu>", '</gpu><gpu dev="1" sm="80" rank="2"/>', 1).replace(
+            'rank="2"/>', f'rank="2">{TO_SWITCHES}</gpu>'
+        )
+    )
+    assert len(node.gpus[0].partitions) == 1
+    assert route(node, "gpu0", "gpu1") == ("NVL", 300e9)
+
+
 def test_rccl_partitions_are_one_gpu():
     part = '<pci busid="0000:{}:00.{}" class="0x120000" vendor="0x1002" device="0x74a1"><gpu dev="{}" gcn="gfx942">{}</gpu></pci>'
     wire = '<xgmi target="0000:{}:00.{}" count="1" tclass="0x120000"/>'
@@ -116,6 +132,7 @@ def test_rccl_partitions_are_one_gpu():
     )
     node = read(f'<system version="2"><cpu numaid="0" affinity="f">{body}</cpu></system>')
     assert [[p.smi_index for p in gpu.partitions] for gpu in node.gpus] == [[0, 1], [2, 3]]
+    assert len(node.pci) == 2
     assert route(node, "gpu0", "gpu1") == ("XGMI", 64e9)
 
 

@@ -48,7 +48,7 @@ def read_nccl(root: Element, name: str) -> Node:
     add_pci_devices(draft)
     nccl_gpus.read_gpus(draft, tree.elements)
     for address, element in tree.elements.items():
-        if address not in draft.gpus and element.find("nic") is not None:
+        if address in draft.pci and address not in draft.gpus and element.find("nic") is not None:
             draft.nics[address] = _read_nic(draft, draft.nics.get(address, Nic(address, "other")), element)
     _note_unread(draft, root, tree.elements)
     return _as_declared(assemble(draft))
@@ -148,7 +148,9 @@ class _Tree:
         if element.find("pci") is not None and element.find("gpu") is None and element.find("nic") is None:
             code = 0x0604
         elif isinstance(code, Unknown):
-            draft.gap(subject, replace(code, where=place(element, "class")))
+            # Unless the file says otherwise, it may be a GPU that the map now lacks.
+            unsaid = Unknown(code.why, place(element, "class"), "nothing says whether it is a GPU or a NIC")
+            draft.gap(subject if len(element) else "PCI devices", unsaid)
         vendor, chip = (attribute(draft, element, key, _id, subject) for key in ("vendor", "device"))
         if code == 0x0604 and (address.startswith("ffff:") or vendor == 0):
             vendor = _MADE_UP

@@ -29,7 +29,9 @@ def read_gpus(draft: Draft, elements: dict[str, Element]) -> None:
     owners: dict[str, str] = {}
     members: dict[str, list[Element]] = {}
     for address, element in sorted(elements.items()):
-        device, listed = draft.pci[address], element.findall("gpu")
+        device = draft.pci[address]
+        # A GPU is listed once for each rank that uses it.
+        listed = list({(gpu.get("dev"), gpu.get("mlopart")): gpu for gpu in element.iterfind("gpu")}.values())
         # Vendors' files give a class and nothing else, and list no console displays.
         bare = isinstance(device.vendor, Unknown) and known(device.class_code) in (
             0x0300,
@@ -45,6 +47,8 @@ def read_gpus(draft: Draft, elements: dict[str, Element]) -> None:
             owners[address] = first
             members[first] += listed
             draft.gpus.pop(address, None)
+            draft.nics.pop(address, None)
+            del draft.pci[address]
             continue
         owners[address], members[address] = address, listed
         draft.nics.pop(address, None)
@@ -140,7 +144,8 @@ def _read_links(draft: Draft, gpu: Gpu, element: Element, owners: dict[str, str]
 
 
 def _link(draft: Draft, gpu: Gpu, peer: str, wires: list[Element]) -> Link:
-    kind, entry = LinkKind(wires[0].tag), catalogue.product(gpu)
+    entry = catalogue.product(gpu)
+    kind = LinkKind.XGMI if gpu.vendor_id == AMD_GPU else LinkKind(wires[0].tag)  # early RCCL wrote nvlink
     counts = [attribute(draft, wire, "count", _positive, f"{gpu.address} fabric") for wire in wires]
     width: Maybe[int] = next(
         (n for n in counts if isinstance(n, Unknown)), sum(known(n) or 0 for n in counts)
