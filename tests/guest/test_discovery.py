@@ -28,10 +28,7 @@ def test_cpus_agree_with_lstopo(guest, state):
     node, oracle = guest.json(f"{state}/map"), ElementTree.fromstring(guest.text(f"{state}/lstopo"))
     assert [[cpu] for cpu in node["cpus"]] == sets(oracle, "PU")
     assert sorted(core["cpus"] for core in node["cores"]) == sets(oracle, "Core")
-    # lstopo keeps an object whose CPUs are all offline if devices hang from it.
-    assert sorted(package["cpus"] for package in node["packages"]) == [
-        s for s in sets(oracle, "Package") if s
-    ]
+    assert sorted(package["cpus"] for package in node["packages"]) == sets(oracle, "Package")
     for level in (1, 2, 3):
         ours = [c for c in node["caches"] if c["level"] == level and c["kind"] != "instruction"]
         sizes = {int(o.get("cache_size")) for o in oracle.iterfind(f".//object[@type='L{level}Cache']")}
