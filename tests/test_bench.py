@@ -57,7 +57,7 @@ def test_the_arm_kernels_under_emulation(tmp_path):
     program, source = tmp_path / "kernels", ROOT / "tests/stand_ins/run_kernels.c"
     build = [compiler, "-O3", "-Wall", "-Werror", "-static", "-pthread", "-I", ROOT / "src/hopmap/native"]
     subprocess.run([*build, source, "-o", program], check=True)
-    assert subprocess.check_output([*emulator, program], text=True) == "isa 0: 32 right\nisa 1: 32 right\n"
+    assert subprocess.check_output([*emulator, program], text=True) == "isa 0: 48 right\nisa 1: 48 right\n"
 
 
 @pytest.mark.parametrize("test", ["read", "copy", "triad"])

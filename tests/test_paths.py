@@ -121,3 +121,10 @@ def test_every_published_figure_has_a_source():
     assert {
         key for gpu in data.gpu for key in (gpu.fabric_healthy, gpu.host_healthy) if key
     } <= data.healthy.keys()
+
+
+def test_memory_without_cpus_is_not_taken_for_local():
+    machine = Machine(1)
+    machine.add_node(2, memory=1 << 36, near=0)
+    route = hopmap.path(machine.node(), "numa0", "numa2")
+    assert (route.kind, len(route.hops), known(route.bytes_per_s)) == ("SYS", 1, None)

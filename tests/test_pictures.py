@@ -63,7 +63,7 @@ def check(node):
     return svg
 
 
-@pytest.mark.parametrize("name", captures("sysfs", "hwloc-xml", "kfd"))
+@pytest.mark.parametrize("name", captures("nccl-xml", "sysfs", "hwloc-xml", "kfd"))
 def test_every_capture_is_drawn(name):
     node = hopmap.load(capture(name))
     check(node)

@@ -179,3 +179,43 @@ def test_f05_gpu_memory_is_not_a_place_for_threads():
     assert (node.gpus[0].numa, node.gpus[0].memory_numa, node.numa[2].kind) == (1, 2, "gpu")
     assert [numa.index for numa in node.numa if numa.has_cpus] == [0, 1]
     assert alarms(node) == []
+
+
+def test_an_instinct_never_narrows_to_save_power():
+    machine = Machine(1)
+    amd = Amd(machine)
+    card = amd.card(machine.root_port(0, 0, (4, 16)), 1, MI210)
+    amd.finish()
+    machine.degrade(card.function, (1, 1))
+    assert outcomes(machine, "pcie-width") == {"warn"}
+
+
+@pytest.mark.parametrize(("own", "outcome"), [((5, 16), "warn"), ((1, 16), "note")])
+def test_a_slow_uplink_is_idle_only_if_a_gpu_below_is(own, outcome):
+    machine = machines.mi300x(cores=2)
+    machine.degrade(machine.uplinks[0], (1, 16))
+    machine.degrade(machine.amd.cards[0].edge, own)
+    assert outcomes(machine, "pcie-speed") - {"pass"} == {outcome}
+
+
+def test_a_management_nic_does_not_fail_a_node():
+    machine = Machine(1)
+    machine.degrade(machine.ethernet(machine.root_port(0, 0), 1, "eno1", link=(2, 2)), (2, 1))
+    assert outcomes(machine, "pcie-width") == {"note"}
+
+
+def test_integrated_graphics_has_no_link_to_judge():
+    machine = Machine(1)
+    machine.function(None, "0000:00:02.0", (0x8086, 0x46A6), 0x0300, numa=-1)
+    assert outcomes(machine, "pcie-width") == {"not-applicable"}
+    assert (machine.node().gpus[0].unified_memory, machine.node().numa[0].kind) == (True, "dram")
+
+
+def test_a_copy_that_followed_links_still_shows_the_tree(tmp_path):
+    machine = machines.mi300x(cores=2)
+    machine.degrade(machine.uplinks[2], (5, 8))
+    machine.write(tmp_path)
+    for link in (tmp_path / "sys/bus/pci/devices").iterdir():
+        link.unlink()
+        link.mkdir()
+    assert [finding.subjects for finding in alarms(hopmap.load(tmp_path))] == [("gpu2", "mlx5_2")]

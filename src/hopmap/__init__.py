@@ -12,16 +12,20 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # importing typing would double the start-up of a rank
 if TYPE_CHECKING:
     from hopmap.api.bench import bench_latency, bench_memory
+    from hopmap.api.identity import gpus
     from hopmap.api.mapping import load
     from hopmap.api.paths import path
+    from hopmap.api.snapshots import diff, snapshot
     from hopmap.api.verdicts import check, doctor
     from hopmap.errors import HopmapError, InputError, UnavailableError
     from hopmap.model.node import Node
-    from hopmap.model.results import Checkup, Finding, Measurement, Route
+    from hopmap.model.results import Checkup, Comparison, Finding, Measurement, Route
     from hopmap.model.unknown import Unknown
+    from hopmap.model.visibility import Visibility
 
 __all__ = [
     "Checkup",
+    "Comparison",
     "Finding",
     "HopmapError",
     "InputError",
@@ -30,22 +34,29 @@ __all__ = [
     "Route",
     "UnavailableError",
     "Unknown",
+    "Visibility",
     "bench_latency",
     "bench_memory",
     "check",
+    "diff",
     "doctor",
+    "gpus",
     "load",
     "path",
+    "snapshot",
 ]
 
 _HOMES = {
     "api.bench": ("bench_latency", "bench_memory"),
+    "api.identity": ("gpus",),
+    "api.snapshots": ("diff", "snapshot"),
+    "model.visibility": ("Visibility",),
     "api.mapping": ("load",),
     "api.paths": ("path",),
     "api.verdicts": ("check", "doctor"),
     "errors": ("HopmapError", "InputError", "UnavailableError"),
     "model.node": ("Node",),
-    "model.results": ("Checkup", "Finding", "Measurement", "Route"),
+    "model.results": ("Checkup", "Comparison", "Finding", "Measurement", "Route"),
     "model.unknown": ("Unknown",),
 }
 

@@ -1,7 +1,10 @@
 """Whole made-up nodes, shaped after published designs."""
 
+from itertools import combinations
+
 from tests.builder.amd import MI250X, MI300A, MI300X, MI308X, Amd
 from tests.builder.host import GIB, Machine
+from tests.builder.nvidia import GH200, H100, Nvidia
 
 HIVE = 0x1357_9BDF_2468_ACE0
 
@@ -63,6 +66,67 @@ def mi300x(mode="SPX", chip=MI300X, cores=48, finish=True):
 def mi308x_partitioned():
     """Eight GPUs in 32 partitions."""
     return mi300x("CPX", MI308X, cores=56)
+
+
+def h100(switches_seen=True, cores=56):
+    """A DGX H100: each GPU has 18 NVLinks to four NVSwitches, and shares a PCIe switch with a NIC."""
+    machine = Machine(
+        2,
+        1,
+        cores,
+        2,
+        None,
+        1024 * GIB,
+        product="8 x H100",
+        model="Intel Xeon Platinum 8480C",
+        far=21,
+        caches=(48, 2048, 107520),
+    )
+    machine.nvidia = nvidia = Nvidia(machine)
+    switches = [None] * 4
+    if switches_seen:
+        _, ports = machine.switch(machine.root_port(0x01, 0, (3, 4)), 0x02, 4, (3, 4), (0x11F8, 0x4128))
+        switches = [
+            machine.below(port, 4 + n, (0x10DE, 0x22A3), 0x0680, (3, 2)).address
+            for n, port in enumerate(ports)
+        ]
+    for n in range(8):
+        bus = 0x10 + 0x18 * n
+        _, ports = machine.switch(machine.root_port(bus, n // 4), bus + 1)
+        nvidia.card(ports[0], bus + 3, H100)
+        machine.infiniband(ports[1], bus + 4, n)
+        for address, links in zip(switches, (4, 5, 5, 4), strict=True):
+            nvidia.wire_switch(n, links, address)
+    return machine
+
+
+def gh200x4(cores=72):
+    """Four Grace Hoppers, as `nvidia-smi topo -m` shows them: NV6, and eight NUMA nodes for each GPU."""
+    machine = Machine(
+        4, 1, cores, 1, None, 120 * GIB, product="4 x GH200", arm=True, far=40, caches=(64, 1024, 116736)
+    )
+    machine.nvidia = nvidia = Nvidia(machine)
+    for n in range(4):
+        for index in range(4 + 8 * n, 12 + 8 * n):
+            machine.add_node(index, memory=GH200.memory * (index == 4 + 8 * n), near=n)
+        machine.slingshot(machine.root_port(0, n, (4, 16), domain=0x10 * n, ids=(0x10DE, 0x22B2)), 1, n)
+        nvidia.card(machine.root_port(0, n, (4, 1), domain=0x10 * n + 9, ids=(0x10DE, 0x22B1)), 1, GH200)
+        nvidia.c2c(n, 4 + 8 * n)
+    for a, b in combinations(range(4), 2):
+        nvidia.wire(a, b, 6)
+    return machine
+
+
+def faulty():
+    """The MI300X node with four faults, one for each rule."""
+    machine = mi300x()
+    cards = sorted(machine.amd.cards, key=lambda card: card.function.address)
+    machine.degrade(cards[1].edge, (5, 8))
+    machine.degrade(cards[3].edge, (3, 16))
+    machine.put(cards[3].function.folder, gpu_busy_percent=98)
+    machine.unplug(cards[6].function)
+    machine.place(machine.nics[5], -1)
+    return machine
 
 
 def huge():

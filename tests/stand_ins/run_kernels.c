@@ -13,7 +13,7 @@ int main(void)
         int right = 0;
         for (int test = READ; test <= TRIAD; test++)
             for (int streams = 1; streams <= 8; streams *= 2)
-                for (int bypass = 0; bypass < 2; bypass++) {
+                for (int bypass = 0; bypass <= MOST; bypass++) {
                     const struct hm_job job = {RUN, test, isa, streams, bypass, 1024 * bypass, 1, 3.0};
                     const uint64_t sum = fill(&part), result = act(&job, &part);
                     right += test == READ ? result == sum : verify(&job, &part) == 0;

@@ -9,7 +9,8 @@ from hopmap.model.node import Node
 def load(source: str | os.PathLike[str] | None = None) -> Node:
     """Map a machine.
 
-    `source` is a folder or tar archive that holds sys/, or hwloc XML; its content tells which. Without
-    it, the variable HOPMAP_INPUT names one, or else the live machine is read. Raises InputError.
+    `source` is a snapshot, a folder or tar archive that holds sys/, hwloc or NCCL XML, or `example:NAME`;
+    its content tells which. Without it, the variable HOPMAP_INPUT names one, or else the live machine is
+    read. Raises InputError.
     """
     return loading.load(source)

@@ -11,7 +11,7 @@ from hopmap.errors import InputError
 from hopmap.model import wording
 from hopmap.model.results import Measurement
 from hopmap.native import kernels
-from hopmap.native.kernels import Action, Part
+from hopmap.native.kernels import Action, Bypass, Part
 
 ARRAYS = {"read": "b", "write": "a", "copy": "ab", "triad": "abc"}
 _GRAIN = 1024  # an array is a whole number of the kernel's steps, in each of eight streams
@@ -25,24 +25,25 @@ class Variant(Struct, frozen=True):
 
     isa: str
     streams: int
-    bypass: bool
-    prefetch_bytes: int
+    bypass: Bypass = Bypass.NONE
+    prefetch_bytes: int = 0
 
     def __str__(self) -> str:
-        extras = ["NT stores"] * self.bypass + [f"prefetch {self.prefetch_bytes} B"] * bool(
-            self.prefetch_bytes
-        )
-        return ", ".join([self.isa, wording.count(self.streams, "stream"), *extras])
+        stores = ("", "NT stores", "mixed stores")[self.bypass]
+        prefetch = "prefetch" if self.prefetch_bytes else ""
+        return ", ".join(filter(None, (self.isa, wording.count(self.streams, "stream"), stores, prefetch)))
 
 
 def variants(test: str, cached: bool, isa: str) -> list[Variant]:
     """Return the kernels worth a trial."""
     if cached:  # stores that bypass the cache would measure memory instead
-        return [Variant(isa, 1, False, 0), Variant(isa, 2, False, 0)]
-    if test == "write":
-        return [Variant(isa, streams, bypass, 0) for bypass in (True, False) for streams in (1, 2, 4)]
-    found = [Variant(isa, streams, test != "read", ahead) for streams in (1, 2, 4, 8) for ahead in (0, 1024)]
-    return found if test == "read" else [*found, Variant(isa, 1, False, 0), Variant(isa, 2, False, 1024)]
+        return [Variant(isa, 1), Variant(isa, 2)]
+    if test == "read":
+        return [Variant(isa, streams, Bypass.NONE, ahead) for streams in (1, 2, 4, 8) for ahead in (0, 1024)]
+    mixed = [Variant(isa, streams, Bypass.MOST) for streams in (2, 4, 8)]
+    distances = (0,) if test == "write" else (0, 1024)
+    bypassing = [Variant(isa, streams, Bypass.ALL, ahead) for streams in (1, 2, 4) for ahead in distances]
+    return [*bypassing, *mixed, Variant(isa, 2, Bypass.NONE, distances[-1])]
 
 
 class Arrays:

@@ -11,7 +11,7 @@ input_option = click.option(
     "--input",
     "source",
     metavar="INPUT",
-    help="A saved node: a folder or tar archive that holds sys/, or hwloc XML. "
+    help="A saved node: a snapshot, a folder or tar archive that holds sys/, hwloc or NCCL XML, or example:NAME. "
     "Default: HOPMAP_INPUT, else this machine.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

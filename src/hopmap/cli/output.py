@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from hopmap.errors import UnavailableError
+from hopmap.errors import InputError, UnavailableError
 from hopmap.report.document import Json, encode
 
 _BROKEN_PIPE = 141  # as a shell reports SIGPIPE
@@ -25,8 +25,24 @@ def write(data: bytes) -> None:
         raise UnavailableError(f"cannot write the output: {error.strerror}") from None
 
 
+def save(path: str, data: bytes, source: str | None) -> None:
+    """Write a file, or standard output for `-`. `source` is the input, which must not be written over."""
+    if path == "-":
+        return write(data)
+    from hopmap.source.storage import write_atomically
+
+    source = source or os.environ.get("HOPMAP_INPUT")
+    if source and os.path.isfile(source) and os.path.exists(path) and os.path.samefile(source, path):
+        raise InputError(f"{path} is the input: choose another name for the output")
+    return write_atomically(path, data)
+
+
+def json_bytes(document: Json) -> bytes:
+    return encode(document, indent=2 if os.isatty(1) else 0)
+
+
 def print_json(document: Json) -> None:
-    write(encode(document, indent=2 if os.isatty(1) else 0))
+    write(json_bytes(document))
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -49,7 +49,7 @@ def not_checked(node: Node, subjects: tuple[str, ...], what: str, reason: Unknow
         remedy = "Run hopmap as a user who may read the file, outside any job or container."
     elif reason.why == Why.PLACEHOLDER:
         remedy = "Check on the host; a guest cannot see the real link."
-    elif reason.missing and node.origin.format not in ("live", "snapshot"):
+    elif reason.missing and isinstance(node.allowed.affinity, Unknown):  # no process of ours saw the node
         remedy = "Run hopmap on the node itself."
     return Case(Outcome.NOT_CHECKED, f"{what} ({reason.reason})", subjects, (str(reason),), remedy)
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.model import wording
-from hopmap.model.node import Gpu, Link, LinkKind, Node, Port
+from hopmap.model.node import Gpu, Link, LinkKind, Nic, Node, Port
 from hopmap.model.pci_ids import is_emulated
 from hopmap.model.pcie import generation, is_busy, pcie_rate
 from hopmap.model.results import Outcome
@@ -31,6 +31,8 @@ class _Subject(Struct, frozen=True):
     upper: Port | None
     users: tuple[str, ...]
     gpus: tuple[Gpu, ...]
+    nics: tuple[Nic, ...]
+    awake: bool  # it is a switch's uplink, and the links of all GPUs below are at full speed
     name: str
 
     def case(self, outcome: Outcome, message: str, what: str, remedy: str | None = None) -> Case:
@@ -54,6 +56,14 @@ class _Subject(Struct, frozen=True):
         lines = (evidence, *loads) if outcome != Outcome.PASS else (evidence,)
         return Case(outcome, message, self.users, lines, remedy)
 
+    @property
+    def serious(self) -> Outcome:
+        """A slow link to nothing but a management port is no reason to drain a node."""
+        carried = rate.bytes_per_s if (rate := known(self.link.rate)) else float("inf")
+        fast = any(nic.fabric or (nic.bytes_per_s or 0) > carried for nic in self.nics)
+        unrated = any(nic.bytes_per_s is None and known(self.link.max_width) in (8, 16) for nic in self.nics)
+        return Outcome.WARN if self.gpus or fast or unrated else Outcome.NOTE
+
     def cost(self, speed: float | None, width: int | None) -> str:
         """Say what the link carries, against what it would at another speed or width."""
         now_speed, now_width = known(self.link.speed), known(self.link.width)
@@ -68,7 +78,7 @@ class _Subject(Struct, frozen=True):
 def _each_link(router: Router, judge: Callable[[_Subject], Case]) -> Iterator[Case]:
     node = router.node
     yield from without_devices(node, "on PCIe")
-    gpus = {gpu.id: gpu for gpu in node.gpus}
+    gpus, nics = {gpu.id: gpu for gpu in node.gpus}, {nic.id: nic for nic in node.nics}
     lost = {gpu.id for gpu in node.gpus if gpu.lost}
     links: dict[tuple[str, str], Link] = {}
     for name, address in [(d.id, d.address) for group in (node.gpus, node.nics) for d in group]:
@@ -88,6 +98,8 @@ def _each_link(router: Router, judge: Callable[[_Subject], Case]) -> Iterator[Ca
             yield Case(Outcome.NOT_CHECKED, "no PCIe link to it is visible", (name,))
         else:
             links.update(((link.a, link.b), link) for link in router.pcie_links(address))
+            if isinstance(device.root, Unknown) and "PCI tree" in device.root.detail:
+                yield not_checked(node, (name,), "the links above its own are unknown", device.root)
     for link in links.values():
         users = tuple(router.users(link))
         lower = next(router.pci[a] for a in link.functions if router.pci[a].where == link.where)
@@ -96,7 +108,10 @@ def _each_link(router: Router, judge: Callable[[_Subject], Case]) -> Iterator[Ca
             router.pci[link.a].port if link.a in router.pci and not is_emulated(router.pci[link.a]) else None
         )
         below = tuple(gpus[user] for user in users if user in gpus)
-        yield judge(_Subject(node, link, lower.port, upper, users, below, name))
+        own = [router.pcie_links(gpu.address)[0] for gpu in below]
+        awake = bool(own) and all(known(x.speed) and x.speed == x.max_speed for x in own)
+        adapters = tuple(nics[user] for user in users if user in nics)
+        yield judge(_Subject(node, link, lower.port, upper, users, below, adapters, awake, name))
 
 
 def _unread(subject: _Subject, what: str, reason: Unknown) -> Case:
@@ -138,7 +153,7 @@ def _width(subject: _Subject) -> Case:
         return subject.case(Outcome.NOTE, message, "width", _UNDER_LOAD)
     message = f"{subject.name} runs at x{link.width}, though both ends allow x{link.max_width}"
     remedy = "Reseat the card, and check its riser, its cable and the slot's bifurcation setting."
-    return subject.case(Outcome.WARN, message + subject.cost(None, link.max_width), "width", remedy)
+    return subject.case(subject.serious, message + subject.cost(None, link.max_width), "width", remedy)
 
 
 def _awake_rate(subject: _Subject, speed: float, width: int) -> float:
@@ -174,15 +189,14 @@ def _speed(subject: _Subject) -> Case:
         )
         return subject.case(Outcome.NOTE, message + subject.cost(own, None), "speed")
     best = generation(link.max_speed)
-    nics = [nic for nic in subject.node.nics if nic.id in subject.users]
     # GPUs slow their links to save power. A NIC whose port is up does not.
-    working = not subject.gpus and any(port.up is True for nic in nics for port in nic.ports)
-    if working or any(map(is_busy, subject.gpus)):
-        message = f"{subject.name} runs at {now} while in use, though both ends allow {best}"
+    working = not subject.gpus and any(port.up is True for nic in subject.nics for port in nic.ports)
+    if working or subject.awake or any(map(is_busy, subject.gpus)):
+        message = f"{subject.name} runs at {now} while its devices are awake, though both ends allow {best}"
         remedy = (
             "Check the slot's speed in the BIOS, link power settings and any retimer; then reseat the card."
         )
-        return subject.case(Outcome.WARN, message + subject.cost(link.max_speed, None), "speed", remedy)
+        return subject.case(subject.serious, message + subject.cost(link.max_speed, None), "speed", remedy)
     state = "idle, not verified under load" if link.idle or link.speed <= 5 else "not verified under load"
     remedy = _UNDER_LOAD if subject.gpus else "Run hopmap doctor again while the port is up."
     return subject.case(Outcome.NOTE, f"{state}: {subject.name} reads {now} of {best}", "speed", remedy)

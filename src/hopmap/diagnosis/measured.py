@@ -35,13 +35,10 @@ def _judge(node: Node, route: Route, measured: float) -> tuple[Outcome, str, str
     share = (
         f"{measured / bound:.0%} of the {'upper bound' if known(route.bytes_per_s) is None else 'ceiling'}"
     )
+    if all(end.gpu and node.gap(f"{end.gpu.id} fabric") is not None for end in ends):
+        message = "cannot be judged: the copy probably used a fabric that the input does not show"
+        return Outcome.NOT_CHECKED, message, "Run hopmap on the node itself."
     if measured > bound * _ROUNDING:
-        if all(end.gpu and node.gap(f"{end.gpu.id} fabric") is not None for end in ends):
-            return (
-                Outcome.NOTE,
-                "is more than PCIe carries, so the copy used a fabric that the input does not show",
-                None,
-            )
         remedy = "Check that the tool counts one direction, copies filled buffers larger than any cache, and waits for the end."
         both = "; it would fit as the sum of both directions" if measured <= 2 * bound else ""
         return Outcome.WARN, f"is more than this route can carry ({wording.rate(bound)}){both}", remedy
@@ -52,10 +49,16 @@ def _judge(node: Node, route: Route, measured: float) -> tuple[Outcome, str, str
         if end.nic and (wire := end.nic.bytes_per_s) and _WIRE_SHARE * wire <= measured <= _ROUNDING * wire:
             return Outcome.PASS, f"is normal for traffic that also crosses the wire of {end.id}", None
     if isinstance(route.expected_bytes_per_s, Unknown):
+        across = any(hop.kind == LinkKind.SOCKET for hop in route.hops)
+        advice = (
+            "Measure within one socket too: that can be judged, and shows what crossing costs."
+            if across
+            else None
+        )
         return (
             Outcome.NOT_CHECKED,
             f"is {share}, but cannot be judged: {route.expected_bytes_per_s.reason}",
-            None,
+            advice,
         )
     low = route.expected_bytes_per_s[0]
     if measured >= low * _NOISE:

@@ -4,19 +4,26 @@ from msgspec.structs import replace
 
 from hopmap.discovery import amdgpu, xgmi
 from hopmap.discovery.kfd import KfdNode, Topology
-from hopmap.discovery.reader import Reader
+from hopmap.discovery.pci import DRM
+from hopmap.discovery.reader import Reader, numbered
 from hopmap.model import catalogue
+from hopmap.model.address import address_key
 from hopmap.model.draft import Draft, partition_key
 from hopmap.model.node import Access, Gpu, Partition
 from hopmap.model.pci_ids import AMD_GPU
-from hopmap.model.pcie import ancestry, card_edge
+from hopmap.model.pcie import below_best
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
+_DRM_DEVICES = 64
 _MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX"}
 
 
 def read_gpus(reader: Reader, draft: Draft, topology: Maybe[Topology]) -> None:
     groups = {} if isinstance(topology, Unknown) else group_partitions(draft, topology)
+    # amd-smi and rocm-smi number the partitions that they can read, by address.
+    smi_order = [
+        groups[a][index].index for a in sorted(groups, key=address_key) for index in sorted(groups[a])
+    ]
     for address, nodes in groups.items():
         first = next(iter(nodes.values()))
         unsaid = Unknown(Why.ABSENT, f"{first.where}/properties")
@@ -28,10 +35,11 @@ def read_gpus(reader: Reader, draft: Draft, topology: Maybe[Topology]) -> None:
             continue
         if device := draft.pci.get(address):
             gpu = amdgpu.read_card(reader, gpu, device)
-            if _below_best(draft, address):
+            if below_best(draft.pci, address):
                 gpu = amdgpu.read_load(reader, gpu, device)
         if address in groups and not isinstance(topology, Unknown):
-            gpu = _from_kfd(gpu, groups[address], topology)
+            gpu = _from_kfd(gpu, groups[address], topology, smi_order)
+            _note_missing_partitions(reader, draft, gpu)
         else:
             gpu = _outside_kfd(reader, draft, gpu, topology)
         draft.gpus[address] = gpu
@@ -61,16 +69,6 @@ def _partitionable(draft: Draft, node: KfdNode) -> bool:
     return node.properties.get("gfx_target_version", 0) // 100 in (904, 905) or "num_xcc" in node.properties
 
 
-def _below_best(draft: Draft, address: str) -> bool:
-    """Whether a link on the way to a GPU runs below its maximum, so that its load matters."""
-    ports = [device.port for device in ancestry(draft.pci, card_edge(draft.pci, address))]
-    return any(
-        (known(port.speed) or 1e9) < (known(port.max_speed) or 0)
-        or (known(port.width) or 1e9) < (known(port.max_width) or 0)
-        for port in ports
-    )
-
-
 def _arch(node: KfdNode) -> Maybe[str]:
     version = node.properties.get("gfx_target_version")
     if not version:
@@ -78,7 +76,7 @@ def _arch(node: KfdNode) -> Maybe[str]:
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
 
 
-def _partition(index: int, node: KfdNode) -> Partition:
+def _partition(index: int, node: KfdNode, smi_index: int) -> Partition:
     values, lacking = node.properties, Unknown(Why.UNREPORTED, f"{node.where}/properties")
     return Partition(
         index,
@@ -89,11 +87,14 @@ def _partition(index: int, node: KfdNode) -> Partition:
         memory_bytes=node.memory_bytes,
         render_minor=values.get("drm_render_minor") or lacking,
         kfd_node=node.index,
+        smi_index=smi_index,
     )
 
 
-def _from_kfd(gpu: Gpu, nodes: dict[int, KfdNode], topology: Topology) -> Gpu:
-    partitions = {index: _partition(index, node) for index, node in nodes.items()}
+def _from_kfd(gpu: Gpu, nodes: dict[int, KfdNode], topology: Topology, smi_order: list[int]) -> Gpu:
+    partitions = {
+        index: _partition(index, node, smi_order.index(node.index)) for index, node in nodes.items()
+    }
     index, first = min(nodes.items())
     entry = catalogue.product(gpu)
     dies = first.properties.get("num_xcc")
@@ -124,6 +125,25 @@ def _from_kfd(gpu: Gpu, nodes: dict[int, KfdNode], topology: Topology) -> Gpu:
         unified_memory=True if first.properties["cpu_cores_count"] else gpu.unified_memory,
         partitions=tuple(partitions.values()),
     )
+
+
+def _note_missing_partitions(reader: Reader, draft: Draft, gpu: Gpu) -> None:
+    """Say so when a GPU has fewer partitions than its mode makes, and why that happens."""
+    expected = catalogue.partition_count(known(gpu.compute_mode) or "", catalogue.product(gpu).dies)
+    if expected is None or len(gpu.partitions) >= expected:
+        return
+    detail = f"it has {len(gpu.partitions)} of the {expected} that {gpu.compute_mode} mode makes"
+    names = known(reader.source.list(DRM)) or ()
+    others = [
+        d for d in draft.pci.values() if (known(d.class_code) or 0) >> 8 == 3 and d.address not in draft.gpus
+    ]
+    if max(len(numbered(names, "card")), len(draft.gpus) * expected) >= _DRM_DEVICES:
+        driver = next((f" ({known(device.driver)})" for device in others if known(device.driver)), "")
+        detail += (
+            f"; older kernels allow {_DRM_DEVICES} DRM devices, and the BMC display probably takes one: "
+            f"blacklist its driver{driver}, or update the kernel"
+        )
+    draft.gap(f"{gpu.address} partitions", Unknown(Why.CONFLICT, "KFD's nodes", detail))
 
 
 def _hidden_partition(index: int, reason: Unknown, kfd_node: Maybe[int]) -> Partition:
@@ -165,4 +185,4 @@ def _read_access(reader: Reader, draft: Draft, gpu: Gpu, topology: Maybe[Topolog
             continue
         paths = ("/dev/kfd", f"/dev/dri/renderD{known(partition.render_minor)}")
         devices.append(reader.access(key, paths))
-    draft.allowed = replace(draft.allowed, devices=(*draft.allowed.devices, *devices))
+    draft.grant(devices)

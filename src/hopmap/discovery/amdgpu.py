@@ -9,6 +9,7 @@ import re
 from msgspec.structs import replace
 
 from hopmap.discovery.reader import NotReportedError, Reader, natural, numbered
+from hopmap.model.catalogue import product
 from hopmap.model.node import Gpu, PciDevice
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
@@ -69,7 +70,8 @@ def read_load(reader: Reader, gpu: Gpu, device: PciDevice) -> Gpu:
     if device.asleep or device.responds is False:
         return gpu
     subject = f"{gpu.address} load"
-    levels = known(reader.value(subject, f"{device.where}/pp_dpm_pcie", parse_pcie_levels, optional=True))
+    instinct = bool(product(gpu).name)  # which has no such levels from the MI200 on
+    levels = known(reader.value(subject, f"{device.where}/pp_dpm_pcie", parse_pcie_levels, optional=instinct))
     busy = reader.value(subject, f"{device.where}/gpu_busy_percent", _percent, optional=True)
     return replace(gpu, busy_percent=busy, pcie_levels=levels[0] if levels else ())
 

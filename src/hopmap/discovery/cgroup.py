@@ -68,15 +68,10 @@ def _read_set(reader: Reader, groups: Maybe[list[str]], name: str) -> Maybe[froz
         for file in (f"cpuset.{name}.effective", f"cpuset.effective_{name}", f"cpuset.{name}", name):
             members = reader.value("cgroup limits", f"{folder}/{file}", parse_list, optional=True)
             if known(members) or (isinstance(members, Unknown) and not members.missing):
-                if folder != groups[0]:  # worth a word only if the parent's set is not the same thing
-                    _note_inherited(reader, groups[0], file)
+                if folder != groups[0] and _has(reader, groups[0], "cpuset"):  # so it had its own
+                    reader.gap("cgroup limits", Unknown(Why.ABSENT, f"{groups[0]}/{file}"))
                 return members
     return Unknown(Why.ABSENT, f"{groups[0]}/cpuset.{name}.effective")
-
-
-def _note_inherited(reader: Reader, folder: str, file: str) -> None:
-    if "cpuset" in (known(reader.peek(f"{folder}/cgroup.controllers", str.split)) or ()):
-        reader.gap("cgroup limits", Unknown(Why.ABSENT, f"{folder}/{file}"))
 
 
 def memory_limits(reader: Reader) -> Iterator[tuple[str, Maybe[int]]]:
@@ -86,12 +81,26 @@ def memory_limits(reader: Reader) -> Iterator[tuple[str, Maybe[int]]]:
         yield "", groups
         return
     for folder in groups:
-        for file in ("memory.max", "memory.limit_in_bytes"):
-            limit = reader.peek(
-                f"{folder}/{file}", lambda text: _NO_LIMIT if text == "max" else natural(text)
-            )
-            if not limit.missing if isinstance(limit, Unknown) else limit < _NO_LIMIT:
-                yield folder, limit
+        limit = reader.peek(f"{folder}/memory.max", _limit)
+        # Version 2 has the file in every group with the controller, except the root.
+        if (
+            isinstance(limit, Unknown)
+            and limit.missing
+            and not (folder != groups[-1] and _has(reader, folder, "memory"))
+        ):
+            limit = reader.peek(f"{folder}/memory.limit_in_bytes", _limit)
+            if isinstance(limit, Unknown) and limit.missing:
+                continue
+        if isinstance(limit, Unknown) or limit < _NO_LIMIT:
+            yield folder, limit
+
+
+def _limit(text: str) -> int:
+    return _NO_LIMIT if text == "max" else natural(text)
+
+
+def _has(reader: Reader, folder: str, controller: str) -> bool:
+    return controller in (known(reader.peek(f"{folder}/cgroup.controllers", str.split)) or ())
 
 
 def read_view(reader: Reader, draft: Draft) -> View:
@@ -99,12 +108,11 @@ def read_view(reader: Reader, draft: Draft) -> View:
     cpus, online = _read_set(reader, groups, "cpus"), known(draft.cpus)
     limits = [limit for _, limit in memory_limits(reader)]
     sizes = [limit for limit in limits if not isinstance(limit, Unknown)]
-    affinity = reader.source.query("process", "affinity")
-    environment = reader.source.query("process", "environment")
+    environment = reader.query(dict[str, str], "process", "environment")
     return View(
         cpus=cpus if isinstance(cpus, Unknown) or online is None else cpus & online,
         numa=_read_set(reader, groups, "mems"),
-        affinity=affinity if isinstance(affinity, Unknown) else frozenset(affinity),
+        affinity=reader.affinity(),
         memory_bytes=min(sizes) if sizes else limits[0] if limits else None,
         environment=environment if isinstance(environment, Unknown) else tuple(sorted(environment.items())),
     )

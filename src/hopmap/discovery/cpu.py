@@ -13,7 +13,7 @@ from hopmap.discovery.system import CPUINFO
 from hopmap.model.cpusets import format_list, parse_list, parse_mask
 from hopmap.model.draft import Draft
 from hopmap.model.node import Cache, Core, Cpus, Package
-from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 ROOT = "/sys/devices/system/cpu"
 # Newer names first exist in Linux 5.3, and lists in 2.6.26.
@@ -75,10 +75,7 @@ def _read_online(reader: Reader, folders: list[int]) -> Maybe[Cpus]:
     if found := frozenset(cpu for cpu in candidates if has_topology(cpu)) or frozenset(candidates):
         return found
     processors = reader.peek(CPUINFO, _processors)
-    if isinstance(processors, Unknown):
-        affinity = reader.source.query("process", "affinity")
-        return listed if isinstance(affinity, Unknown) else frozenset(affinity)
-    return processors
+    return first_known(listed, processors, reader.affinity())
 
 
 def _processors(text: str) -> Cpus:

@@ -76,7 +76,7 @@ def _power_state(text: str) -> str:
 
 
 def read_devices(reader: Reader, draft: Draft) -> None:
-    folders = _find_folders(reader)
+    folders = find_folders(reader)
     for address, (folder, place) in folders.items():
         parts = place.split("/")
         # Below Intel VMD a second root bus hangs from a device. The outer one says where it is.
@@ -92,25 +92,25 @@ def read_devices(reader: Reader, draft: Draft) -> None:
     _read_ports(reader, draft)
 
 
-def _find_folders(reader: Reader) -> dict[str, tuple[str, str]]:
+def find_folders(reader: Reader) -> dict[str, tuple[str, str]]:
     """Return each device's folder and its place under /sys/devices."""
     listing = reader.source.list(BUS)
     folders = {}
     for name in known(listing) or ():
         if address := parse_address(name):
             folders[address] = (f"{BUS}/{name}", known(reader.target(f"{BUS}/{name}")) or "")
-    if not isinstance(listing, Unknown):
+    if folders and all(place for _, place in folders.values()):
         return folders
-    pending = [
-        f"/sys/devices/{n}" for n in known(reader.source.list("/sys/devices")) or () if _ROOT.fullmatch(n)
-    ]
-    while pending:  # a capture that left out /sys/bus
+    # A copy may have left out /sys/bus, or have followed its links.
+    tops = known(reader.source.list("/sys/devices")) or ()
+    pending = [f"/sys/devices/{name}" for name in tops if _ROOT.fullmatch(name)]
+    while pending:
         parent = pending.pop()
         for name in known(reader.source.list(parent)) or ():
-            if (address := parse_address(name)) and address not in folders:
+            if (address := parse_address(name)) and not folders.get(address, ("", ""))[1]:
                 folders[address] = (f"{parent}/{name}", f"{parent}/{name}")
                 pending.append(f"{parent}/{name}")
-    if not folders:
+    if not folders and isinstance(listing, Unknown):
         reader.gap("PCI devices", listing)
         for name in known(reader.source.list(DRM)) or ():  # a capture of one card
             slot = (known(reader.peek(f"{DRM}/{name}/device/uevent", _uevent)) or {}).get("PCI_SLOT_NAME", "")

@@ -3,9 +3,12 @@
 import posixpath
 from collections.abc import Callable, Iterable
 
+import msgspec
+
+from hopmap.model.cpusets import MAX_INDEX
 from hopmap.model.node import Access
 from hopmap.model.unknown import Gap, Maybe, T, Unknown, Why
-from hopmap.source.interface import Source
+from hopmap.source.interface import Source, query_name
 
 
 class NotReportedError(ValueError):
@@ -20,9 +23,11 @@ def natural(text: str) -> int:
 
 
 def word(text: str) -> str:
-    """Accept any text but none."""
+    """Accept any one line of text."""
     if not text:
         raise NotReportedError("empty")
+    if "\0" in text or "\n" in text:
+        raise ValueError("not one line of text")
     return text
 
 
@@ -99,6 +104,21 @@ class Reader:
         if isinstance(text, Unknown):
             return text
         return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
+
+    def query(self, kind: type[T], library: str, function: str, *args: int | str) -> Maybe[T]:
+        """Ask something that is not a file, and check the answer's type: a snapshot may be damaged."""
+        answer = self.source.query(library, function, *args)
+        try:
+            return answer if isinstance(answer, Unknown) else msgspec.convert(answer, kind)
+        except msgspec.ValidationError as error:
+            return Unknown(Why.MALFORMED, query_name(library, function, args), str(error))
+
+    def affinity(self) -> Maybe[frozenset[int]]:
+        """Return the CPUs that the looking process was bound to."""
+        cpus = self.query(frozenset[int], "process", "affinity")
+        if isinstance(cpus, Unknown) or (cpus and 0 <= min(cpus) <= max(cpus) <= MAX_INDEX):
+            return cpus
+        return Unknown(Why.MALFORMED, "process:affinity()")
 
     def sees_devices(self) -> bool:
         """Whether the source knows /dev, as a live machine does and a saved tree does not."""

@@ -46,7 +46,7 @@ def read_system(reader: Reader, cpuinfo: Maybe[dict[str, str]]) -> System:
     def uname(value: Maybe[str], key: str) -> Maybe[str]:
         return first_known(value, gathered[key]) if gathered.get(key) else value
 
-    architecture = uname(reader.source.query("process", "machine"), "Architecture")
+    architecture = uname(reader.query(str, "process", "machine"), "Architecture")
     return System(
         host=uname(reader.peek("/proc/sys/kernel/hostname", word), "HostName"),
         product=product,
@@ -55,7 +55,19 @@ def read_system(reader: Reader, cpuinfo: Maybe[dict[str, str]]) -> System:
         architecture=first_known(architecture, _architecture(cpuinfo)),
         kernel=uname(reader.peek("/proc/sys/kernel/osrelease", word), "OSRelease"),
         virtual=_virtual(cpuinfo, product),
+        gpu_driver=_drivers(reader),
     )
+
+
+def _drivers(reader: Reader) -> Maybe[str]:
+    """Return the version of each loaded GPU driver. One that comes with the kernel has none of its own."""
+    loaded = [
+        name for name in ("amdgpu", "nvidia") if known(reader.source.list(f"/sys/module/{name}")) is not None
+    ]
+    versions = [(name, reader.peek(f"/sys/module/{name}/version", word)) for name in loaded]
+    words = ", ".join(f"{name} {version}" for name, version in versions)
+    none = Unknown(Why.ABSENT, "/sys/module", "neither amdgpu nor nvidia is loaded")
+    return next((version for _, version in versions if isinstance(version, Unknown)), words or none)
 
 
 def _model(cpuinfo: Maybe[dict[str, str]]) -> Maybe[str]:

@@ -11,6 +11,14 @@ from hopmap.source.interface import Source
 Input = str | os.PathLike[str] | None
 
 
+def _example_path(name: str) -> str:
+    folder = os.path.join(os.path.dirname(__file__), "examples")
+    names = sorted(file.removesuffix(".json.gz") for file in os.listdir(folder))
+    if name not in names:
+        raise InputError(f"there is no example {name!r}: choose from {', '.join(names)}")
+    return os.path.join(folder, f"{name}.json.gz")
+
+
 def open_input(given: Input) -> Source | Node:
     """Return the source to discover from, or the finished node of a file that holds no raw reads."""
     name = os.environ.get("HOPMAP_INPUT") or None if given is None else os.fspath(given)
@@ -22,6 +30,8 @@ def open_input(given: Input) -> Source | Node:
         raise InputError(
             "the input has no usable name: give a file or folder, or leave it out for this machine"
         )
+    if name.lower().startswith("example:") and not os.path.exists(name):
+        name = _example_path(name.partition(":")[2].lower())
     if os.path.isdir(name):
         from hopmap.source.folder import FolderSource
 

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,12 @@ from typing import IO, Any
 from hopmap.errors import InputError
 from hopmap.importers import xml
 from hopmap.model.node import Node
+from hopmap.source import snapshot
 from hopmap.source.interface import Source
 
 _HEAD_BYTES = 1 << 18  # a banner above an XML document may be this long
-_KINDS = "a folder or tar archive that holds sys/, or hwloc XML"
+_KINDS = "a snapshot, a folder or tar archive that holds sys/, or hwloc or NCCL XML"
+_JSON = re.compile(r'^[ \t]*(?=\{\s*(?:"|$))', re.MULTILINE)
 
 
 class _Rejoined(io.RawIOBase):
@@ -72,9 +75,31 @@ def open_file(name: str) -> Source | Node:
             from hopmap.source.archive import ArchiveSource
 
             return ArchiveSource(stream, name)
+        if _JSON.search(text := xml.decode(head)) and (
+            snapshot.FORMAT in text or not xml.looks_like_xml(head)
+        ):
+            return _read_snapshot(_read_up_to(stream, snapshot.MAX_BYTES), name)
         if xml.looks_like_xml(head):
-            return _read_xml(stream.read(xml.MAX_BYTES + 1), name)
+            return _read_xml(_read_up_to(stream, xml.MAX_BYTES), name)
         raise InputError(f"cannot tell what {name} is: expected {_KINDS}")
+
+
+def _read_up_to(stream: IO[bytes], limit: int) -> bytes:
+    """Read to the end or to just past a limit. One large read would reserve all of the limit first."""
+    data = io.BytesIO()
+    while data.tell() <= limit and data.write(stream.read(1 << 16)):
+        pass
+    return data.getvalue()
+
+
+def _read_snapshot(data: bytes, name: str) -> Source:
+    if len(data) > snapshot.MAX_BYTES:
+        raise InputError(
+            f"{name} unpacks to more than the limit of {snapshot.MAX_BYTES >> 20} MiB for a snapshot"
+        )
+    text = xml.decode(data)
+    start = _JSON.search(text)  # below a banner, perhaps
+    return snapshot.Replay(snapshot.decode(text[start.end() if start else 0 :].rstrip("\0\x1a"), name))
 
 
 def _read_xml(data: bytes, name: str) -> Node:
@@ -83,4 +108,8 @@ def _read_xml(data: bytes, name: str) -> Node:
         from hopmap.importers.hwloc import read_hwloc
 
         return read_hwloc(root, name)
+    if root.tag == "system":
+        from hopmap.importers.nccl import read_nccl
+
+        return read_nccl(root, name)
     raise InputError(f"{name} is XML, but no topology: its root element is <{root.tag[:40]}>")

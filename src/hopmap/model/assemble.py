@@ -143,7 +143,11 @@ def _mark_memory(draft: Draft, links: list[Link]) -> None:
     for address, gpu in draft.gpus.items():
         if address in shared:
             gpu = draft.gpus[address] = replace(gpu, memory_numa=known(gpu.numa), unified_memory=True)
-        if gpu.memory_numa is not None and (numa := draft.numa.get(gpu.memory_numa)):
+        if (
+            gpu.memory_numa is not None
+            and not pci_ids.is_integrated(gpu)
+            and (numa := draft.numa.get(gpu.memory_numa))
+        ):
             kind = MemoryKind.HBM if address in shared else MemoryKind.GPU
             draft.numa[numa.index] = replace(numa, kind=kind)
 

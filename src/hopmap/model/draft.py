@@ -1,7 +1,12 @@
 """What a reader has found so far, before `assemble()` names, joins and freezes it."""
 
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from hopmap.model.node import (
     UNSET,
+    Access,
     Cache,
     Core,
     Cpus,
@@ -48,6 +53,10 @@ class Draft:
     def gap(self, subject: str, unknown: Unknown) -> None:
         """Record something that could not be learned."""
         self.gaps.append(Gap(subject, unknown))
+
+    def grant(self, entries: Iterable[Access]) -> None:
+        """Record whether the looking process may use some partitions."""
+        self.allowed = replace(self.allowed, devices=(*self.allowed.devices, *entries))
 
     def cpu_nodes(self) -> list[Numa]:
         """Return the NUMA nodes that have CPUs, in order."""

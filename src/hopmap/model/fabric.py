@@ -2,30 +2,33 @@
 
 from itertools import combinations
 
+from msgspec.structs import replace
+
 from hopmap.model import catalogue
 from hopmap.model.draft import Draft
 from hopmap.model.node import Basis, Gpu, Link, LinkKind, Rate, steady_link
+from hopmap.model.pci_ids import is_integrated
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 
 def host_link(draft: Draft, gpu: Gpu, reported: Link | None) -> Link | None:
     """Return a GPU's link to its CPU where that is not PCIe: the driver's, or else the published one."""
     entry = catalogue.product(gpu)
-    kind = reported.kind if reported else entry.host
+    kind = LinkKind.INTERNAL if is_integrated(gpu) else reported.kind if reported else entry.host
     power = (known(draft.system.architecture) or "").startswith("ppc")
     if kind is None and power and (entry.fabric == LinkKind.NVLINK or gpu.memory_numa is not None):
         kind = LinkKind.NVLINK  # POWER8 and POWER9 have NVLink ports of their own
     if kind is None or kind == LinkKind.PCIE:
         return None
+    numa = known(gpu.numa)
+    host = reported.a if reported and reported.a != "host" else "host" if numa is None else f"numa{numa}"
     if reported and not isinstance(reported.rate, Unknown):
-        return reported
+        return replace(reported, a=host)
     rate: Maybe[Rate] = catalogue.UNPUBLISHED
     if kind == LinkKind.INTERNAL:
         rate = Unknown(Why.UNSUPPORTED, catalogue.WHERE, "CPU and GPU share one memory, with no link between")
     elif entry.host_rate and kind == entry.host:
         rate = Rate(entry.host_rate * 1e9, Basis.DATASHEET)
-    numa = known(gpu.numa)
-    host = reported.a if reported else "host" if numa is None else f"numa{numa}"
     return steady_link(host, gpu.address, kind, rate, reported.where if reported else catalogue.WHERE)
 
 
@@ -62,4 +65,4 @@ def note_unseen_fabric(draft: Draft) -> None:
         if kind and gpu.address not in draft.fabric_known and not known(gpu.hive):
             name = "XGMI" if kind == LinkKind.XGMI else "NVLink"
             detail = f"this model has {name}, which the input does not show; routes are given without it"
-            draft.gap(f"{gpu.address} fabric", Unknown(Why.NOT_IN_FORMAT, draft.origin.format, detail))
+            draft.gap(f"{gpu.address} fabric", Unknown(Why.NOT_IN_FORMAT, "the GPU driver", detail))

@@ -36,6 +36,7 @@ class System(Struct, frozen=True):
     architecture: Maybe[str] = UNSET
     kernel: Maybe[str] = UNSET
     virtual: Maybe[bool] = UNSET
+    gpu_driver: Maybe[str] = UNSET
 
 
 class Package(Struct, frozen=True):

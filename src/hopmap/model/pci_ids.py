@@ -1,6 +1,8 @@
 """What a PCI function is, told from its ids. The numbers are those of the PCI ID Repository."""
 
-from hopmap.model.node import PciDevice
+import re
+
+from hopmap.model.node import Gpu, PciDevice
 from hopmap.model.unknown import known
 
 AMD_GPU, AMD, NVIDIA, INTEL, CRAY = 0x1002, 0x1022, 0x10DE, 0x8086, 0x17DB
@@ -14,8 +16,8 @@ _EMULATED_BRIDGES = {(INTEL, 0x3420), (0x104C, 0x8232), (0x104C, 0x8233)}
 _CONSOLE_VENDORS = {0x1A03, 0x102B, 0x1013, 0x19E5, 0x18CA, 0x126F, 0x1039, 0x5333, 0x1050, 0x1AB8}
 # ATI chips that served as server consoles: Rage XL, Rage 128, Radeon 7000 and ES1000.
 _ATI_CONSOLES = {0x4752, 0x5046, 0x5159, 0x515E, 0x515F, 0x5969}
-# The downstream ports inside Intel Arc cards, below which the GPU always reports 2.5 GT/s x1.
-_INTEL_CARD_PORTS = {0x4FA4, 0xE2F0, 0xE2F1}
+# The graphics of Ryzen processors, from Raven Ridge to Strix Halo (LLVM's AMDGPUUsage).
+_RYZEN_GRAPHICS = re.compile(r"gfx(902|909|90c|103[3567]|1103|115\d)")
 
 
 def is_bridge(device: PciDevice) -> bool:
@@ -61,7 +63,18 @@ def is_emulated(device: PciDevice) -> bool:
     return vendor in (0x1B36, 0x1AF4, 0x15AD, 0x1234)
 
 
-def is_card_port(bridge: PciDevice) -> bool:
-    """Whether a switch port with a GPU below it is part of that GPU's own chip."""
-    vendor = known(bridge.vendor)
-    return vendor == AMD_GPU or (vendor == INTEL and known(bridge.device) in _INTEL_CARD_PORTS)
+def is_card_port(bridge: PciDevice, gpu: PciDevice) -> bool:
+    """Whether the switch port above a GPU is part of its chip. Below Intel's, the GPU reads 2.5 GT/s x1."""
+    return bridge.vendor == AMD_GPU or bridge.vendor == gpu.vendor == INTEL
+
+
+def is_tunnel(device: PciDevice) -> bool:
+    """Whether it is the far end of a Thunderbolt cable, whose PCIe link is nominal."""
+    return is_bridge(device) and device.vendor == INTEL and device.port.max_speed == 2.5
+
+
+def is_integrated(gpu: Gpu) -> bool:
+    """Whether a GPU is the graphics part of a laptop's or desktop's processor."""
+    if gpu.vendor_id == INTEL:
+        return gpu.address == "0000:00:02.0"
+    return _RYZEN_GRAPHICS.fullmatch(known(gpu.arch) or "") is not None

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from hopmap.model.address import address_key
+from hopmap.model.catalogue import product
 from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, PciDevice, Port, Rate
-from hopmap.model.pci_ids import AMD_GPU, is_bridge, is_card_port, is_emulated
+from hopmap.model.pci_ids import AMD_GPU, is_bridge, is_card_port, is_emulated, is_tunnel
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 _Figure = TypeVar("_Figure", int, float)
@@ -52,7 +53,17 @@ def ancestry(pci: Mapping[str, PciDevice], address: str) -> Iterator[PciDevice]:
 def card_edge(pci: Mapping[str, PciDevice], gpu_address: str) -> str:
     """Return the function that faces the slot: the GPU, or the upstream port of a switch inside it."""
     chain = list(ancestry(pci, gpu_address))
-    return chain[2].address if len(chain) > 2 and is_card_port(chain[1]) else gpu_address
+    return chain[2].address if len(chain) > 2 and is_card_port(chain[1], chain[0]) else gpu_address
+
+
+def below_best(pci: Mapping[str, PciDevice], address: str) -> bool:
+    """Whether a link on the way to a GPU runs below its maximum, so that its load matters."""
+    ports = [device.port for device in ancestry(pci, card_edge(pci, address))]
+    return any(
+        (known(port.speed) or 1e9) < (known(port.max_speed) or 0)
+        or (known(port.width) or 1e9) < (known(port.max_width) or 0)
+        for port in ports
+    )
 
 
 def upstream_ports(pci: Mapping[str, PciDevice], gpus: Mapping[str, Gpu]) -> set[str]:
@@ -119,6 +130,9 @@ def _link(
         # A passed-through device still reports its real link. An emulated one says 2.5 GT/s x1.
         if is_emulated(lower) or (below.max_speed, below.max_width) == (2.5, 1) or below.bytes_per_s == 25e7:
             below = above
+    elif is_tunnel(lower):
+        tunnelled = Unknown(Why.PLACEHOLDER, lower.where, "a Thunderbolt tunnel always reads 2.5 GT/s")
+        above = below = Port(*[tunnelled] * 5)
     speed, width = first_known(below.speed, above.speed), first_known(below.width, above.width)
     max_speed, max_width = (
         _lesser(below.max_speed, above.max_speed),
@@ -136,7 +150,7 @@ def _link(
         rate = ceiling = Rate(pcie_rate(speed, width), Basis.NEGOTIATED)
         top_speed = known(first_known(max_speed, below.max_speed)) or speed
         top_width = known(first_known(max_width, below.max_width)) or width
-        if gpu and (awake := _awake(gpu, speed, width, top_speed, top_width)) != (speed, width):
+        if gpu and (awake := awake_state(gpu, speed, width, top_speed, top_width)) != (speed, width):
             ceiling, idle = Rate(pcie_rate(*awake), Basis.CAPABILITY), True
     return Link(
         top, lower.address, LinkKind.PCIE, rate, ceiling, lower.where,
@@ -144,7 +158,7 @@ def _link(
     )  # fmt: skip
 
 
-def _awake(gpu: Gpu, speed: float, width: int, top_speed: float, top_width: int) -> tuple[float, int]:
+def awake_state(gpu: Gpu, speed: float, width: int, top_speed: float, top_width: int) -> tuple[float, int]:
     """Return the speed and width that a GPU's link returns to, if its state looks like power saving."""
     if is_busy(gpu):
         return speed, width
@@ -153,8 +167,8 @@ def _awake(gpu: Gpu, speed: float, width: int, top_speed: float, top_width: int)
         return max(speed, min(level_speed, top_speed)), max(width, min(level_width, top_width))
     # Idle GPUs drop to Gen1 or Gen2. A link that merely trained one generation short stays there.
     if speed <= 5 and speed < top_speed:
-        radeon = known(gpu.vendor_id) == AMD_GPU and not gpu.pcie_levels and width == 1
-        return top_speed, top_width if radeon else width
+        radeon = gpu.vendor_id == AMD_GPU and not product(gpu).name  # the catalogue has only Instincts
+        return top_speed, top_width if radeon and width == 1 and not gpu.pcie_levels else width
     return speed, width
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hopmap.model.node import Link, LinkKind, Node, PeerReport, Rate
-from hopmap.model.unknown import Maybe
+from hopmap.model.unknown import Gap, Maybe
 
 
 class Hop(Struct, frozen=True):
@@ -104,3 +104,20 @@ class Checkup(Struct, frozen=True):
     results: tuple[Measurement, ...]
     findings: tuple[Finding, ...]
     unmeasured: str | None = None
+
+
+class Difference(Struct, frozen=True):
+    """One change, on all the things that it happened to. They bear their names in the first node."""
+
+    subjects: tuple[str, ...]
+    what: str
+    before: str
+    after: str
+    message: str
+
+
+class Comparison(Struct, frozen=True):
+    """What differs between two nodes, and the facts that only one of them knows."""
+
+    differences: tuple[Difference, ...]
+    not_compared: tuple[Gap, ...]

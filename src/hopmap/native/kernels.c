@@ -15,6 +15,8 @@
 
 enum { READ, WRITE, COPY, TRIAD };
 enum { RUN, FILL, VERIFY, LINK, CHASE };
+/* Which stores bypass the cache. Ordinary stores drain through other buffers, so a mix can be fastest. */
+enum { NONE, ALL, MOST };
 enum { PORTABLE, NEON, AVX2, AVX512 };
 
 #define LINE 64

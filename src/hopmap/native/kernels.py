@@ -18,6 +18,12 @@ class Action(IntEnum):
     RUN, FILL, VERIFY, LINK, CHASE = range(5)
 
 
+class Bypass(IntEnum):
+    """Which stores bypass the cache. MOST is all but the first stream's."""
+
+    NONE, ALL, MOST = range(3)
+
+
 class Part(ctypes.Structure):
     """One thread's arrays, and what it measured."""
 
@@ -68,7 +74,7 @@ def run(
     *,
     isa: str = "portable",
     streams: int = 1,
-    bypass: bool = False,
+    bypass: int = 0,
     prefetch_bytes: int = 0,
     repeats: int = 1,
     scalar: float = 0,

@@ -31,7 +31,7 @@ TARGET static inline __attribute__((always_inline)) uint64_t NAME(walk)(
     const REALS s = (REALS){0} + scalar;
     WORDS sums[PER_STEP] = {{0}};
 
-#define ONE_STEP(at)                                                                   \
+#define ONE_STEP(at, stream)                                                                \
     do {                                                                               \
         if (ahead && test != WRITE)                                                    \
             for (int line = 0; line < STEP; line += LINE) {                            \
@@ -46,7 +46,7 @@ TARGET static inline __attribute__((always_inline)) uint64_t NAME(walk)(
                 continue;                                                              \
             }                                                                          \
             const REALS value = test == WRITE ? s : test == COPY ? b[n] : b[n] + s * c[n]; \
-            if (bypass)                                                                \
+            if (bypass == ALL || (bypass == MOST && (stream)))                               \
                 STREAM_STORE(a + n, value);                                            \
             else                                                                       \
                 a[n] = value;                                                          \
@@ -56,10 +56,10 @@ TARGET static inline __attribute__((always_inline)) uint64_t NAME(walk)(
     for (size_t i = 0; i < stride; i += PER_STEP) {
 #pragma GCC unroll 8
         for (int stream = 0; stream < streams; stream++)
-            ONE_STEP(stream * stride + i);
+            ONE_STEP(stream * stride + i, stream);
     }
     for (size_t i = streams * stride; i < steps * PER_STEP; i += PER_STEP)
-        ONE_STEP(i);
+        ONE_STEP(i, 0);
 #undef ONE_STEP
 
     if (test != READ)
@@ -77,14 +77,15 @@ TARGET static inline __attribute__((always_inline)) uint64_t NAME(walk)(
      : job->streams == 2 ? NAME(walk)(part, test, 2, bypass, ahead, job->scalar)       \
      : job->streams == 4 ? NAME(walk)(part, test, 4, bypass, ahead, job->scalar)       \
                          : NAME(walk)(part, test, 8, bypass, ahead, job->scalar))
-#define BY_STORE(test) (job->bypass ? BY_STREAMS(test, 1) : BY_STREAMS(test, 0))
+#define BY_STORE(test) \
+    (job->bypass == ALL ? BY_STREAMS(test, ALL) : job->bypass == MOST ? BY_STREAMS(test, MOST) : BY_STREAMS(test, NONE))
 
 TARGET static __attribute__((noinline)) uint64_t NAME(stream)(const struct hm_job *job, const struct hm_part *part)
 {
     const size_t ahead = job->prefetch_bytes;
     switch (job->test) {
     case READ:
-        return BY_STREAMS(READ, 0);
+        return BY_STREAMS(READ, NONE);
     case WRITE:
         return BY_STORE(WRITE);
     case COPY:

@@ -52,13 +52,16 @@ def cpus_text(cpus: Maybe[Cpus], width: int = 24) -> str:
     order = sorted(cpus)
     if len(runs(order)) > 3 and order == list(range(order[0], order[-1] + 1, order[1] - order[0])):
         return f"{order[0]}-{order[-1]}:{order[1] - order[0]}"
-    return shorten(format_list(cpus), width) or "none"
+    text = format_list(cpus) or "none"
+    return text if len(text) <= width else text[: width - 3].rpartition(",")[0] + ",..."
 
 
 def _cpu_lines(node: Node) -> list[str]:
     threads = len(known(node.cpus) or ()) or sum(known(numa.cpu_count) or 0 for numa in node.numa)
     amounts = ((len(node.packages), "package"), (len(node.cores), "core"), (threads, "thread"))
     counts = ", ".join(wording.count(amount, noun) for amount, noun in amounts if amount) or "unknown"
+    if node.origin.format == "nccl" and threads:  # such a file lists only the nodes that have devices
+        counts = f"at least {counts}"
     model = known(node.system.cpu_model)
     lines = ["", *wrap(f"{model}: {counts}" if model else counts, "CPU     ")]
     kinds = Counter(
@@ -144,8 +147,9 @@ def _host_link(router: Router, device: Gpu | Nic) -> str:
     if device.address in router.pci and router.pci[device.address].responds is False:
         return "LOST: does not answer"
     if link := router.host_link(device.id):
-        rate = "" if link.kind == LinkKind.INTERNAL else f" {rate_text(link.ceiling)}"
-        return link_name(link.kind, (link,)) + rate.replace("unknown", "?")
+        if link.kind == LinkKind.INTERNAL:
+            return "on package"
+        return f"{link_name(link.kind, (link,))} {rate_text(link.ceiling).replace('unknown', '?')}"
 
     def ceiling(link: Link) -> float:
         return -1 if isinstance(link.ceiling, Unknown) else link.ceiling.bytes_per_s
@@ -224,7 +228,7 @@ def _nic_lines(router: Router) -> list[str]:
     return lines
 
 
-def gap_lines(gaps: Iterable[Gap]) -> list[str]:
+def gap_lines(gaps: Iterable[Gap], title: str = "Not known: this map is partial") -> list[str]:
     """Fold gaps that differ only in their device."""
     groups: dict[tuple[str, str], list[Gap]] = {}
     for gap in gaps:
@@ -243,4 +247,4 @@ def gap_lines(gaps: Iterable[Gap]) -> list[str]:
         lines += wrap(f"{what}: {reason} ({where})", "  ", "    ")
     if len(groups) > _MAX_GAP_LINES:
         lines.append(f"  and {len(groups) - _MAX_GAP_LINES} more: --json lists every gap")
-    return [*heading("Not known: this map is partial"), *lines] if lines else []
+    return [*heading(title), *lines] if lines else []

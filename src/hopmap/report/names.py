@@ -14,7 +14,7 @@ KIND_WORDS = {
     LinkKind.NVLINK: "NVLink",
     LinkKind.C2C: "NVLink-C2C",
     LinkKind.SOCKET: "socket link",
-    LinkKind.INTERNAL: "on package",
+    LinkKind.INTERNAL: "internal",
 }
 
 

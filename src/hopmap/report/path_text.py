@@ -13,7 +13,7 @@ _CLASSES = {
     "NVL": "over NVLink",
     "XGMI": "over AMD Infinity Fabric",
     "C2C": "over NVLink-C2C",
-    "PIX": "through one PCIe switch",
+    "PIX": "through at most one PCIe switch",
     "PXB": "through several PCIe switches",
     "PHB": "through one PCIe host bridge",
     "NODE": "within one NUMA node",
@@ -33,9 +33,8 @@ def path_lines(node: Node, route: Route) -> list[str]:
         rate = known(hop.ceiling)
         mark = "<- limit" if hop is route.bottleneck and len(route.hops) > 1 else ""
         name = shorten(f"{hop.a} -> {hop.b}", 40)
-        rows.append(
-            [name, link_name(hop.kind, hop.links), rate_text(hop.ceiling), rate.basis if rate else "", mark]
-        )
+        wire = "PCIe, idle now" if any(link.idle for link in hop.links) else link_name(hop.kind, hop.links)
+        rows.append([name, wire, rate_text(hop.ceiling), rate.basis if rate else "", mark])
     lines += [*table(rows, right=[2]), ""] if route.hops else []
 
     limit = route.bottleneck
@@ -67,7 +66,7 @@ def path_lines(node: Node, route: Route) -> list[str]:
     elif route.expected_bytes_per_s != route.bytes_per_s:
         lines += _labelled("Healthy", f"unknown: {route.expected_bytes_per_s.reason}")
     for hop in route.hops:
-        others = [wording.names(hop.shared_with)] if hop.shared_with else []
+        others = [f"the traffic of {wording.names(hop.shared_with)}"] if hop.shared_with else []
         if hop.kind == LinkKind.SOCKET:
             others.append("all other traffic between the sockets")
         elif hop.kind == LinkKind.NVLINK and "nvswitch" in hop.a + hop.b:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from hopmap.model.node import Node
-from hopmap.model.results import Checkup, Finding, Hop, Measurement, Route
+from hopmap.model.results import Checkup, Comparison, Finding, Hop, Measurement, Route
 from hopmap.model.unknown import Unknown, Why
+from hopmap.model.visibility import Visibility
 from hopmap.report.document import Document, Json, basis, figure
 from hopmap.report.node_json import link_json, map_document, report_json
 
@@ -77,3 +78,35 @@ def check_document(checkup: Checkup) -> Json:
     finished = document.finish("check", body)
     finished["gaps"] += node["gaps"]
     return finished
+
+
+def gpus_document(node: Node, seen: Visibility) -> Json:
+    document = Document(node.gaps)
+    devices = [
+        document.fields(
+            device.id,
+            id=device.id,
+            address=device.gpu.address,
+            partition=device.partition.index,
+            vendor=device.gpu.vendor,
+            uuid=device.partition.uuid,
+            smi_index=device.partition.smi_index,
+            runtime=device.runtime,
+            runtime_index=device.runtime_index,
+            kfd_node=device.partition.kfd_node,
+            render_minor=device.partition.render_minor,
+            present=device.present,
+            permitted=device.permitted,
+            visible=device.visible,
+        )
+        for device in seen.devices
+    ]
+    steps = [document.fields(f"{step.runtime} step", **asdict(step)) for step in seen.steps]
+    body = {"origin": asdict(node.origin), "gpus": devices, "steps": steps, "warnings": seen.warnings}
+    return document.finish("gpus", body)
+
+
+def diff_document(before: Node, after: Node, comparison: Comparison) -> Json:
+    differences = [asdict(difference) for difference in comparison.differences]
+    body = {"before": asdict(before.origin), "after": asdict(after.origin), "differences": differences}
+    return Document(comparison.not_compared).finish("diff", body)

@@ -13,7 +13,10 @@ from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 
 class Endpoint(Struct, frozen=True):
-    """One end of a route. A NUMA node has no address. `numa` is the nearest node with CPUs."""
+    """One end of a route. A NUMA node has no address. `numa` is the nearest node with CPUs.
+
+    `detached` memory (CXL, or an unidentified GPU's) lies behind a link that Linux does not describe.
+    """
 
     id: str
     numa: Maybe[int]
@@ -21,6 +24,7 @@ class Endpoint(Struct, frozen=True):
     gpu: Gpu | None = None
     partition: str | None = None
     nic: Nic | None = None
+    detached: bool = False
 
 
 def of_gpu(gpu: Gpu, name: str | None = None, partition: str | None = None) -> Endpoint:
@@ -36,12 +40,19 @@ def of_numa(node: Node, numa: Numa) -> Endpoint:
         gpu := next((g for g in node.gpus if g.memory_numa == numa.index), None)
     ):
         return of_gpu(gpu, numa.id)
-    near = numa if numa.has_cpus else nearest(numa, [other for other in node.numa if other.has_cpus])
-    return Endpoint(numa.id, near.index if near else Unknown(Why.UNREPORTED, numa.id, "it has no CPUs"))
+    if not numa.has_cpus and numa.size_bytes == 0:
+        raise InputError(f"{numa.id} has neither CPUs nor memory, so no data moves to or from it")
+    hosts = [other for other in node.numa if other.has_cpus]
+    beside = [other for other in hosts if known(numa.cpus) and other.cpus == numa.cpus]  # as hwloc says
+    near = numa if numa.has_cpus else nearest(numa, beside or hosts)
+    home = near.index if near else Unknown(Why.UNREPORTED, numa.id, "it has no CPUs")
+    return Endpoint(numa.id, home, detached=not numa.has_cpus and numa.kind != MemoryKind.HBM)
 
 
 def find(node: Node, name: str) -> Endpoint:
     """Resolve `numa0`, `cpu5`, `gpu1`, `gpu1.2`, a NIC's name or a PCI address, in any letter case."""
+    if not isinstance(name, str):
+        raise InputError(f"a path's ends are names such as gpu.id, not {type(name).__name__} objects")
     wanted = name.strip().lower()
     address = parse_address(wanted)
     cpu = re.fullmatch(r"cpu(\d{1,5})", wanted)

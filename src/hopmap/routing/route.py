@@ -38,7 +38,7 @@ def build_route(router: Router, a: Endpoint, b: Endpoint) -> Route:
     # Of equals, the hop that others share is the one to know about.
     slowest = min(rated, key=lambda hop: (hop_rate(hop), -len(hop.shared_with)), default=None)
     bound = hop_rate(slowest) if slowest else None
-    no_link = Unknown(Why.UNSUPPORTED, f"{a.id} to {b.id}", "no link lies between them; memory sets the rate")
+    no_link = Unknown(Why.UNSUPPORTED, f"{a.id} to {b.id}", "no link lies between them")
     ceiling: Maybe[float] = next(
         (hop.ceiling for hop in hops if isinstance(hop.ceiling, Unknown)), no_link if bound is None else bound
     )
@@ -84,6 +84,8 @@ def _notes(
                     f"The link to {link.b} reads {state} ({wording.rate(now.bytes_per_s)}), as idle GPUs do; "
                     "it is not verified under load."
                 )
+            elif (known(link.speed) or 1e9) < (known(link.max_speed) or 0):
+                yield f"The link to {link.b} is slower than both of its ends allow; see hopmap doctor."
     report = router.report(a, b)
     if report and report.access is False:
         yield "The driver reports no peer access, so copies are staged through host memory."

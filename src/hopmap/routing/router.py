@@ -98,9 +98,12 @@ class Router:
 
     def _climb(self, end: Endpoint) -> list[Hop]:
         """Return the hops from an endpoint to its host."""
+        host = "host" if isinstance(end.numa, Unknown) else f"numa{end.numa}"
+        if end.detached:
+            unseen = Unknown(Why.UNREPORTED, end.id, "nothing says how this memory is attached")
+            return [Hop(end.id, host, LinkKind.INTERNAL, unseen)]
         if end.address is None or (end.gpu and self._is_apu(end.gpu.id)):
             return []
-        host = "host" if isinstance(end.numa, Unknown) else f"numa{end.numa}"
         if end.gpu and (link := self._hosts.get(end.gpu.id)):
             return [Hop(end.gpu.id, host, link.kind, link.ceiling, (link,))]
         links = self.pcie_links(end.address)
@@ -128,7 +131,7 @@ class Router:
         """Return the hops between two endpoints' hosts. Within one package there is no link to cross."""
         if a.numa == b.numa and not isinstance(a.numa, Unknown):
             return []
-        if len(self.node.packages) == 1 or self._same_root(a, b):
+        if len(self.node.packages) == 1 or (self._same_root(a, b) and None in (known(a.numa), known(b.numa))):
             return []
         if isinstance(a.numa, Unknown) or isinstance(b.numa, Unknown):
             unplaced = a if isinstance(a.numa, Unknown) else b
@@ -153,13 +156,15 @@ class Router:
         return Hop(f"numa{a}", f"numa{b}", LinkKind.SOCKET, unrated)
 
     def _same_root(self, a: Endpoint, b: Endpoint) -> bool:
-        roots = [known(self.pci[end.address].root) for end in (a, b) if end.address in self.pci]
+        roots = [known(chain[0].root) for end in (a, b) if (chain := self._chain(end))]
         return len(roots) == 2 and roots[0] is not None and roots[0] == roots[1]
 
     def _host_class(self, a: Endpoint, b: Endpoint, across: list[Hop]) -> Maybe[str]:
         for numa in (a.numa, b.numa):
             if isinstance(numa, Unknown):
                 return "PHB" if self._same_root(a, b) else numa
+        if a.detached or b.detached:
+            return "SYS"
         if a.address and b.address:
             # A guest's devices can share one made-up root and still be on different nodes.
             return "SYS" if a.numa != b.numa else "PHB" if self._same_root(a, b) else "NODE"

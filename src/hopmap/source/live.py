@@ -2,13 +2,18 @@
 
 import errno
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hopmap.model.node import Origin
-from hopmap.model.unknown import Maybe
+from hopmap.model.unknown import Maybe, Unknown, Why
 from hopmap.source.files import list_folder, read_file, read_link
 from hopmap.source.interface import Source, failure
+
+if TYPE_CHECKING:
+    from hopmap.native.child import Child
+
+_NVML_DEADLINE_S = 10.0  # without persistence mode, starting eight GPUs takes seconds
 
 VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
@@ -23,16 +28,29 @@ VARIABLES = (
 
 _PROCESS: dict[str, Callable[[], Any]] = {
     "affinity": lambda: sorted(os.sched_getaffinity(os.getpid())),
-    "environment": lambda: {name: os.environ[name] for name in VARIABLES if name in os.environ},
+    "environment": lambda: {
+        name: os.environb[name.encode()].decode(errors="replace") for name in VARIABLES if name in os.environ
+    },
     "machine": lambda: os.uname().machine,
     "uid": os.geteuid,
 }
+
+
+def _nvidia_is_plausible() -> bool:
+    """Spare other machines a child process. Starting NVML without its driver would also try to load it."""
+    libraries = (
+        f"{folder}/libnvidia-ml.so.1" for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
+    )
+    return any(map(os.path.exists, ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", *libraries)))
 
 
 class LiveSource(Source):
     """Reads /sys and /proc, and asks about this process."""
 
     origin = Origin("live")
+
+    def __init__(self) -> None:
+        self._nvml: Child | None = None
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> Maybe[bytes]:
         return read_file(path, path, offset, size)
@@ -53,4 +71,20 @@ class LiveSource(Source):
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
         if library == "process":
             return _PROCESS[function]()
-        return super().query(library, function, *args)
+        return (
+            self._ask_nvml([function, *args])
+            if library == "nvml"
+            else super().query(library, function, *args)
+        )
+
+    def _ask_nvml(self, request: Sequence[Any]) -> Maybe[Any]:
+        if self._nvml is None and not _nvidia_is_plausible():
+            return Unknown(Why.ABSENT, "/proc/driver/nvidia", "the NVIDIA driver is not loaded")
+        from hopmap.native.child import Child, deadline_s
+
+        self._nvml = self._nvml or Child("hopmap.native.nvml_worker", "NVML")
+        return self._nvml.ask(request, deadline_s(_NVML_DEADLINE_S))
+
+    def close(self) -> None:
+        if self._nvml:
+            self._nvml.close()

@@ -34,7 +34,7 @@ def draw_svg(node: Node) -> str:
     svg.attrib.update(width=size[0], height=size[1], viewBox=f"0 0 {size[0]} {size[1]}")
     indent(svg, " ")
     # Character references keep the file ASCII, so it can be written in any locale.
-    return tostring(svg, encoding="us-ascii", xml_declaration=False).decode() + "\n"
+    return tostring(svg, encoding="unicode").encode("ascii", "xmlcharrefreplace").decode() + "\n"
 
 
 def _add(parent: Element, tag: str, **attributes: str | float) -> Element:

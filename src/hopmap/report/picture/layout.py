@@ -207,8 +207,8 @@ def _join(layout: Layout, wires: list[Wire], boxes: dict[str, Box], edge: float,
     if not wires:
         return edge
     ports = _ports(wires, boxes)
-    spans = [(*sorted((ports[n, wire.a], ports[n, wire.b])), wire) for n, wire in enumerate(wires)]
-    ends = sorted((((left, edge), (right, edge), wire) for left, right, wire in spans), key=_reach)
+    spans = [(sorted((ports[n, wire.a], ports[n, wire.b])), wire) for n, wire in enumerate(wires)]
+    ends = sorted((((left, edge), (right, edge), wire) for (left, right), wire in spans), key=_reach)
     if len(wires) > _MAX_LABELLED and len({(wire.name, wire.figure) for wire in wires}) == 1:
         longest = _reach(ends[-1])
         depth = min(170, 40 + longest / 8)

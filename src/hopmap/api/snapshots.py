@@ -1,0 +1,39 @@
+"""Saving nodes, and comparing them."""
+
+import os
+
+import hopmap
+from hopmap import loading
+from hopmap.comparison import compare
+from hopmap.errors import InputError
+from hopmap.loading.capture import capture
+from hopmap.model.node import Node
+from hopmap.model.results import Comparison
+from hopmap.source.snapshot import encode
+from hopmap.source.storage import write_atomically
+
+
+def snapshot_bytes(source: loading.Input, keep_identifiers: bool) -> bytes:
+    opened = loading.open_input(source)
+    if isinstance(opened, Node):
+        raise InputError("an XML file holds no raw reads to save: give a sysfs tree, or run this on the node")
+    return encode(capture(opened, f"hopmap {hopmap.__version__}", keep_identifiers))
+
+
+def snapshot(
+    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | None = None,
+    *,
+    keep_identifiers: bool = False,
+) -> None:
+    """Save the live machine, or a `source` as for `load`, in one small file that `load` replays.
+
+    Host names, serial numbers and UUIDs are replaced, unless `keep_identifiers`. The file is written whole
+    or not at all. Raises InputError, or UnavailableError if the disk is full.
+    """
+    write_atomically(path, snapshot_bytes(source, keep_identifiers))
+
+
+def diff(before: Node, after: Node) -> Comparison:
+    """Return what changed between two nodes. Idle link speeds, counters and pseudonyms are no change."""
+    return compare(before, after)

@@ -1,0 +1,24 @@
+"""`hopmap gpus`."""
+
+import click
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.report.gpus_text import gpus_lines
+from hopmap.report.results_json import gpus_document
+
+
+@click.command("gpus")
+@options.input_option
+@options.json_option
+def command(source: str | None, as_json: bool) -> None:
+    """Say which physical device is "GPU 1" for this process.
+
+    It lists every name of each GPU, and follows the device cgroup and the visibility variables step by step.
+    """
+    node = hopmap.load(source)
+    seen = hopmap.gpus(node)
+    if as_json:
+        output.print_json(gpus_document(node, seen))
+    else:
+        output.print_lines(gpus_lines(node, seen))

@@ -1,0 +1,171 @@
+"""The lasting facts of a node, keyed so that two captures can be laid side by side.
+
+Devices are keyed by PCI address, since their numbers shift when one is lost. What changes from moment to
+moment (idle link speed, load, counters) or from file to file (pseudonyms) is not a fact here.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from hopmap.model import pci_ids, wording
+from hopmap.model.cpusets import format_list
+from hopmap.model.node import Gpu, Link, LinkKind, Nic, Node
+from hopmap.model.pcie import awake_state, generation, is_busy
+from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.routing.router import Router
+
+
+class Fact(Struct, frozen=True):
+    """`text` is the value for people. Values with an `amount` are equal if their amounts are close."""
+
+    text: Maybe[str]
+    amount: float | None = None
+
+
+class Thing(Struct, frozen=True):
+    """A part of a node. `parts` are the keys of the things without which it cannot exist."""
+
+    kind: str
+    name: str
+    facts: dict[str, Fact]
+    parts: tuple[str, ...] = ()
+
+
+def _text(value: object, pattern: str = "{}") -> Fact:
+    return Fact(value if isinstance(value, Unknown) else "none" if value is None else pattern.format(value))
+
+
+def _size(size: Maybe[int]) -> Fact:
+    return Fact(size) if isinstance(size, Unknown) else Fact(wording.size(size), size)
+
+
+def unlisted(node: Node, key: str, thing: Thing) -> Unknown | None:
+    """Return why a node's input could not have shown a thing, so that its absence means nothing."""
+    if thing.kind == "NUMA node":
+        return node.gap("NUMA nodes")
+    if thing.kind == "PCI device" and node.origin.format in ("hwloc", "nccl"):
+        return Unknown(Why.NOT_IN_FORMAT, node.origin.format, "such a file lists only some PCI devices")
+    if thing.kind.endswith("link"):
+        ends = [gpu.id for gpu in node.gpus if gpu.address in thing.parts]
+        subjects = (
+            "XGMI rates",
+            *(f"{end} {what}" for end in ends for what in ("fabric", "NVLinks", "details")),
+        )
+        reasons = [
+            gap.unknown for gap in node.gaps if gap.subject in subjects or gap.subject.endswith(" links")
+        ]
+        return reasons[0] if reasons else None
+    reason = node.gap(f"{key} identity")
+    return node.gap("PCI devices") if reason is None and not (thing.kind == "GPU" and node.gpus) else reason
+
+
+def things(node: Node) -> dict[str, Thing]:
+    router = Router(node)
+    found = {"system": Thing("system", "", dict(_system_facts(node)))}
+    for numa in node.numa:
+        cpus = (
+            numa.cpus
+            if isinstance(numa.cpus, Unknown)
+            else format_list(numa.cpus if numa.has_cpus else ()) or "none"
+        )
+        found[numa.id] = Thing("NUMA node", numa.id, {"CPUs": Fact(cpus), "memory": _size(numa.size_bytes)})
+    for gpu in node.gpus:
+        found[gpu.address] = Thing("GPU", gpu.id, dict(_gpu_facts(router, gpu)))
+    virtual = {device.address for device in node.pci if device.virtual_function}
+    for nic in node.nics:
+        if nic.address not in virtual:
+            found[nic.address] = Thing("NIC", nic.id, dict(_nic_facts(router, nic)))
+    for device in node.pci:
+        # Only what sits in a slot. A card's other functions come and go with it.
+        if (
+            device.parent
+            and device.address.endswith(".0")
+            and not pci_ids.is_bridge(device)
+            and not device.virtual_function
+        ):
+            found.setdefault(
+                device.address, Thing("PCI device", device.address, dict(_bus_facts(router, device.address)))
+            )
+    found.update(_fabric(node))
+    return found
+
+
+def _system_facts(node: Node) -> Iterator[tuple[str, Fact]]:
+    yield "CPU model", _text(node.system.cpu_model)
+    yield "kernel", _text(node.system.kernel)
+    yield "GPU driver", _text(node.system.gpu_driver)
+    yield "online CPUs", Fact(node.cpus if isinstance(node.cpus, Unknown) else format_list(node.cpus))
+    for name, found in (("cores", node.cores), ("packages", node.packages)):
+        reason = node.gap(name) if found else Unknown(Why.ABSENT, name)
+        yield name, _text(len(found) if reason is None else reason)
+
+
+def _gpu_facts(router: Router, gpu: Gpu) -> Iterator[tuple[str, Fact]]:
+    yield from _bus_facts(router, gpu.address, gpu.lost)
+    yield "model", _text(gpu.device_id, "device id {:04x}")
+    yield "NUMA node", _text(gpu.numa, "numa{}")
+    hidden = router.node.gap(f"{gpu.id} details")
+    mode = known(gpu.compute_mode) or ("undivided" if len(gpu.partitions) == 1 else "divided")
+    unread = isinstance(gpu.compute_mode, Unknown) or (hidden is not None and gpu.compute_mode is None)
+    count = f"{mode} ({wording.count(len(gpu.partitions), 'partition')})"
+    yield "partition mode", _text((gpu.compute_mode if hidden is None else hidden) if unread else count)
+    yield "memory mode", _text(gpu.memory_mode)
+    yield "memory", _size(gpu.memory_bytes)
+    if hidden is None or (hidden.why == Why.ABSENT and "no node" in hidden.detail):
+        yield "driver", Fact("knows it" if hidden is None else "does not know it")
+    if (host := router.host_link(gpu.id)) and host.kind != LinkKind.INTERNAL:
+        yield "links to the CPU", _text(host.width)
+
+
+def _nic_facts(router: Router, nic: Nic) -> Iterator[tuple[str, Fact]]:
+    yield from _bus_facts(router, nic.address)
+    yield "NUMA node", _text(nic.numa, "numa{}")
+    for number, port in enumerate(nic.ports, 1):
+        name = f"port {number}" if len(nic.ports) > 1 else "port"
+        yield name, Fact(port.up if isinstance(port.up, Unknown) else "up" if port.up else "down")
+        if port.up is not False:
+            rate = port.bytes_per_s
+            yield (
+                f"{name} rate",
+                Fact(rate if isinstance(rate, Unknown) else f"{wording.number(rate * 8e-9)} Gb/s"),
+            )
+
+
+def _bus_facts(router: Router, address: str, lost: str | None = None) -> Iterator[tuple[str, Fact]]:
+    device = router.pci.get(address)
+    responds = False if lost else device.responds if device else Unknown(Why.ABSENT, address)
+    yield "state", Fact(responds if isinstance(responds, Unknown) else "answers" if responds else "LOST")
+    gpus = {gpu.id: gpu for gpu in router.node.gpus}
+    for position, link in enumerate(router.pcie_links(address)):
+        name = f"PCIe uplink of switch {link.b}" if position or router.is_switch(link.b) else "PCIe link"
+        yield from _pcie_facts(name, link, [gpus[user] for user in router.users(link) if user in gpus])
+
+
+def _pcie_facts(name: str, link: Link, gpus: list[Gpu]) -> Iterator[tuple[str, Fact]]:
+    speed, width = link.speed, link.width
+    if link.idle and not isinstance(speed, Unknown) and not isinstance(width, Unknown):
+        _, width = awake_state(gpus[0], speed, width, speed, known(link.max_width) or width)
+    # Unless a GPU is busy, only the speed that its link is capable of can be compared.
+    if gpus and not any(map(is_busy, gpus)):
+        speed = link.max_speed
+    if isinstance(link.speed, Unknown) and not isinstance(link.ceiling, Unknown):
+        yield f"{name} rate", Fact(wording.rate(link.ceiling.bytes_per_s), link.ceiling.bytes_per_s)
+    yield f"{name} width", _text(width, "x{}")
+    yield f"{name} speed", Fact(speed if isinstance(speed, Unknown) else generation(speed))
+
+
+def _fabric(node: Node) -> Iterator[tuple[str, Thing]]:
+    address = {gpu.id: gpu.address for gpu in node.gpus}
+    bonds: dict[tuple[str, str], list[Link]] = {}
+    for link in node.links:
+        if link.a in address and link.kind in (LinkKind.XGMI, LinkKind.NVLINK):
+            bonds.setdefault((link.a, link.b if link.b in address else "the switches"), []).append(link)
+    for (a, b), links in bonds.items():
+        widths = [link.width for link in links]
+        total = next(
+            (w for w in widths if isinstance(w, Unknown)), sum(known(width) or 0 for width in widths)
+        )
+        kind = "XGMI link" if links[0].kind == LinkKind.XGMI else "NVLink link"
+        ends = tuple(address[end] for end in (a, b) if end in address)
+        yield " ".join((kind, *ends)), Thing(kind, f"{a} to {b}", {"bonded links": _text(total)}, ends)

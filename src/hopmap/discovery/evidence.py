@@ -1,0 +1,61 @@
+"""Files that a snapshot keeps although a map does not need them, for whoever looks into a problem later.
+
+This is an allow-list. Nothing on it identifies a machine beyond what redaction replaces, and reading it
+clears, blocks or wakes nothing.
+"""
+
+from hopmap.discovery import kfd, pci
+from hopmap.discovery.reader import Reader, numbered
+from hopmap.model.unknown import known
+
+_SYSTEM = (
+    "/proc/cmdline",
+    "/proc/sys/kernel/numa_balancing",
+    "/proc/sys/kernel/perf_event_paranoid",
+    "/proc/sys/vm/compaction_proactiveness",
+    "/proc/sys/vm/compact_unevictable_allowed",
+    "/sys/kernel/mm/transparent_hugepage/enabled",
+    "/sys/devices/system/cpu/online",
+    "/sys/devices/system/cpu/present",
+    "/sys/devices/system/cpu/isolated",
+    "/sys/devices/system/cpu/smt/control",
+    "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
+    "/sys/devices/system/cpu/cpu0/cpuidle/state2/disable",
+    "/sys/module/amdgpu/initstate",
+    "/sys/module/amdttm/parameters/pages_limit",
+    "/sys/module/ttm/parameters/pages_limit",
+    "/sys/module/nvidia_peermem/initstate",
+    "/sys/class/dmi/id/sys_vendor",
+    "/sys/class/dmi/id/bios_version",
+)
+# The kernel answers these from memory, even for a device that sleeps.
+_CACHED = (
+    "vendor", "device", "class", "numa_node", "subsystem_vendor", "subsystem_device", "revision", "resource",
+    "power_state", "dma_mask_bits", "iommu_group/type", "aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal",
+)  # fmt: skip
+_AMDGPU_CACHED = (
+    "mem_info_vis_vram_total", "xgmi_device_id", "xgmi_physical_id", "xgmi_num_hops", "xgmi_num_links", "xgmi_port_num",
+)  # fmt: skip
+_AMDGPU_AWAKE = (
+    "unique_id", "gpu_metrics", "gpu_busy_percent", "pp_dpm_pcie", "pcie_replay_count", "available_compute_partition",
+)  # fmt: skip
+
+
+def read_evidence(reader: Reader) -> None:
+    """Read the files, for the recorder below the reader to keep."""
+    source = reader.source
+    for path in _SYSTEM:
+        source.read(path)
+    source.query("process", "uid")
+    for folder, _ in pci.find_folders(reader).values():
+        names: tuple[str, ...] = _CACHED
+        source.list(folder)  # which says whether the files that may not be read are there
+        source.readlink(f"{folder}/iommu_group")
+        if known(reader.peek(f"{folder}/vendor", str)) == "0x1002":
+            names += _AMDGPU_CACHED + (() if pci.is_asleep(reader, folder) else _AMDGPU_AWAKE)
+            for member in numbered(known(source.list(f"{folder}/xgmi_hive_info")) or (), "node"):
+                source.readlink(f"{folder}/xgmi_hive_info/node{member}")
+        for name in names:
+            source.read(f"{folder}/{name}")
+    for number in numbered(known(source.list(f"{kfd.ROOTS[0]}/nodes")) or (), ""):
+        source.read(f"{kfd.ROOTS[0]}/nodes/{number}/gpu_id")

@@ -1,0 +1,41 @@
+"""Takes a snapshot of a source."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from hopmap.discovery import discover
+from hopmap.discovery.evidence import read_evidence
+from hopmap.discovery.reader import Reader
+from hopmap.errors import HopmapError
+from hopmap.source.deadline import with_deadline
+from hopmap.source.interface import Source
+from hopmap.source.redaction import redact, trim
+from hopmap.source.snapshot import Recorder, Snapshot
+
+
+def _record(source: Source) -> Snapshot:
+    recorder = Recorder(source)
+    read_evidence(Reader(recorder))
+    try:
+        discover(recorder)
+    except HopmapError:
+        raise
+    except Exception:  # a machine that breaks discovery is the very one whose snapshot is wanted
+        pass
+    return recorder.snapshot
+
+
+def capture(source: Source, producer: str, keep_identifiers: bool) -> Snapshot:
+    origin = source.origin
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    with contextlib.closing(source):
+        snapshot = replace(
+            trim(with_deadline(source, _record)),
+            producer=producer,
+            captured_at=now if origin.format == "live" else origin.captured_at,
+            synthetic=origin.synthetic,
+            redacted=origin.redacted,
+        )
+    return snapshot if keep_identifiers else redact(snapshot)

@@ -1,0 +1,80 @@
+"""Talks to a worker process in JSON lines, with a deadline."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from hopmap.errors import InputError
+from hopmap.model.unknown import Maybe, Unknown, Why
+
+_DEADLINE_VARIABLE = "HOPMAP_DRIVER_TIMEOUT"
+
+
+def deadline_s(default: float) -> float:
+    """Return how long a vendor's library may take to answer."""
+    text = os.environ.get(_DEADLINE_VARIABLE) or str(default)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1e6:
+            return float(text)
+    raise InputError(f"{_DEADLINE_VARIABLE} must be a number of seconds above zero, not {text[:20]!r}")
+
+
+class Child:
+    """A worker module. Once it has hung or died, `failure` is the answer to everything."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.name = name
+        self.failure: Unknown | None = None
+        self._pending = b""
+        # The worker must find the same hopmap and bindings, however this process came to find them.
+        start = f"import sys; sys.path[:] = {[p for p in sys.path if p]!r}; from {module} import main; main()"
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", start], bufsize=0,
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+            )  # fmt: skip
+        except OSError as error:
+            self.failure = Unknown(Why.FAILED, name, f"cannot start a process for it: {error.strerror}")
+
+    def ask(self, request: Sequence[Any], seconds: float) -> Maybe[Any]:
+        if self.failure is not None:
+            return self.failure
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):  # the read below then finds the end
+            self._process.stdin.write(msgspec.json.encode(request) + b"\n")
+        end, waiting = time.monotonic() + seconds, select.poll()
+        waiting.register(self._process.stdout, select.POLLIN)
+        while b"\n" not in self._pending:
+            if not waiting.poll(max(0, end - time.monotonic()) * 1000):
+                return self._fail(Why.TIMED_OUT, f"it hung in {request[0]}, with no answer in {seconds:g} s")
+            chunk = self._process.stdout.read(1 << 16)
+            if not chunk:
+                status = self._process.wait()
+                cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+                return self._fail(Why.FAILED, f"it crashed in {request[0]} ({cause})")
+            self._pending += chunk
+        line, _, self._pending = self._pending.partition(b"\n")
+        return msgspec.json.decode(line)
+
+    def _fail(self, why: Why, detail: str) -> Unknown:
+        self.close()
+        self.failure = Unknown(why, self.name, detail)
+        return self.failure
+
+    def close(self) -> None:
+        """End the worker. One that is stuck inside a driver is not waited for."""
+        if self.failure is None:
+            self.failure = Unknown(Why.FAILED, self.name, "it was closed")
+            self._process.kill()
+            for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+                pipe.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.2)

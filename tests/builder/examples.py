@@ -1,0 +1,31 @@
+"""Writes the example machines that hopmap ships: `python -m tests.builder.examples`."""
+
+from pathlib import Path
+
+import hopmap
+from hopmap.loading.capture import capture
+from hopmap.source.snapshot import encode
+from tests.builder import machines
+
+FOLDER = Path(hopmap.__file__).parent / "loading/examples"
+EXAMPLES = {
+    "mi300a": machines.mi300a,
+    "mi300a-cpx": lambda: machines.mi300a("CPX"),
+    "mi250x": machines.mi250x,
+    "mi300x": machines.mi300x,
+    "h100": machines.h100,
+    "gh200x4": machines.gh200x4,
+    "faulty": machines.faulty,
+}
+
+
+def build(name):
+    machine = EXAMPLES[name]()
+    machine.put("/proc/sys/kernel", hostname=f"example-{name}")
+    return encode(capture(machine, "hopmap's example builder", keep_identifiers=True))
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for example in EXAMPLES:
+        (FOLDER / f"{example}.json.gz").write_bytes(build(example))

@@ -1,0 +1,197 @@
+"""NVIDIA discovery: the logic on made-up answers, and the unmodified binding on a C stand-in."""
+
+import importlib.metadata
+import json
+import subprocess
+
+import pytest
+
+import hopmap
+from hopmap.model.unknown import known
+from hopmap.report.document import encode
+from hopmap.report.node_json import map_document
+from tests.builder import machines
+from tests.builder.host import Machine
+from tests.builder.nvidia import ABORT, H100_PCIE, HANG, Nvidia, uuid
+from tests.support import ROOT, alarms, findings, in_tree, need, run_json
+
+
+def pcie_pair():
+    machine = Machine()
+    machine.nvidia = Nvidia(machine)
+    for n in range(2):
+        machine.nvidia.card(machine.root_port(0x40 * n, n), 0x40 * n + 1, H100_PCIE)
+    return machine
+
+
+def with_mig():
+    machine = machines.h100(cores=2)
+    machine.nvidia.mig(1, {0: 60, 2: 16, 5: 16})
+    return machine
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    """Build the stand-in twice: as today's driver, and as one that lacks the newer functions."""
+    try:
+        header = next(f.locate() for f in importlib.metadata.files("nvidia-nvml-dev") if f.name == "nvml.h")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("nvidia-nvml-dev, which has nvml.h, is not installed")
+    folders = {age: tmp_path_factory.mktemp(age) for age in ("NEW_DRIVER", "OLD_DRIVER")}
+    for age, folder in folders.items():
+        flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-D{age}", "-isystem", header.parent]
+        subprocess.run(
+            [need("cc"), *flags, ROOT / "tests/stand_ins/nvml.c", "-o", folder / "libnvidia-ml.so.1"],
+            check=True,
+        )
+    return folders
+
+
+@pytest.fixture
+def live(libraries, tmp_path):
+    def command(machine, *args, age="NEW_DRIVER", timeout="30", **options):
+        if not (tmp_path / "tree").exists():
+            machine.write(tmp_path / "tree")
+        (tmp_path / "table").write_text(machine.nvidia.text())
+        env = {
+            "LD_LIBRARY_PATH": libraries[age],
+            "NVML_TABLE": tmp_path / "table",
+            "HOPMAP_DRIVER_TIMEOUT": timeout,
+        }
+        return run_json(*args, env=env, prefix=in_tree(tmp_path / "tree"), **options)
+
+    return command
+
+
+@pytest.mark.parametrize("build", [with_mig, lambda: machines.gh200x4(cores=2)], ids=["h100", "gh200"])
+def test_the_binding_reads_what_the_library_wrote(live, build, tmp_path):
+    machine = build()
+    found, wanted = live(machine, "map"), json.loads(encode(map_document(machine.node())))
+    for key in ("links", "switches", "peer_reports"):
+        assert found[key] == wanted[key]
+    assert [gpu | {"cpus": None} for gpu in found["gpus"]] == [gpu | {"cpus": None} for gpu in wanted["gpus"]]
+    live(machine, "snapshot", "--keep-identifiers", "-o", tmp_path / "saved")
+    assert run_json("map", "-i", tmp_path / "saved") | {"origin": None} == found | {"origin": None}
+
+
+def test_an_old_driver_still_gives_links(live):
+    found = live(machines.h100(cores=2), "path", "gpu0", "gpu7", age="OLD_DRIVER")
+    assert found["bytes_per_s"] == 450e9
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "words"),
+    [
+        (("Init",), 9, "not loaded"),
+        (("Init",), 18, "version mismatch"),
+        (("Init",), HANG, "hung in nvmlInit"),
+        (("Init",), ABORT, "crashed in nvmlInit"),
+        (("UUID", "gpu1"), HANG, "hung in nvmlDeviceGetUUID"),
+    ],
+)
+def test_a_bad_driver_is_named_and_the_map_stands(live, call, status, words):
+    machine = pcie_pair()
+    machine.nvidia.set(*call, status=status)
+    found = live(machine, "map", timeout="3" if status == HANG else "30")
+    assert [(gpu["address"], gpu["numa"]) for gpu in found["gpus"]] == [
+        ("0000:01:00.0", 0),
+        ("0000:41:00.0", 1),
+    ]
+    assert found["gpus"][1]["uuid"] is None
+    assert any(words in gap["detail"] for gap in found["gaps"])
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_h100_pairs_have_eighteen_links_of_25(seen):
+    node = machines.h100(seen, cores=2).node()
+    assert [switch.address is not None for switch in node.switches] == ([True] * 4 if seen else [False])
+    assert {hopmap.path(node, "gpu0", f"gpu{n}").bytes_per_s for n in range(1, 8)} == {450e9}
+    assert (node.gaps, alarms(node)) == ((), [])
+
+
+def test_a_sleeping_link_counts_and_a_dead_one_does_not():
+    machine = machines.h100(cores=2)
+    machine.nvidia.set("Field", "gpu0", 165, 0, value=2)
+    machine.nvidia.set("Field", "gpu0", 165, 1, value=0)
+    assert hopmap.path(machine.node(), "gpu1", "gpu0").bytes_per_s == 17 * 25e9
+
+
+def test_nvlink_does_not_pass_through_a_gpu():
+    machine = pcie_pair()
+    machine.nvidia.card(machine.root_port(0x80, 1), 0x81, H100_PCIE)
+    for index in range(3):
+        machine.nvidia.set("Field", f"gpu{index}", 91, 0, value=12)
+    machine.nvidia.wire(0, 1, 6)
+    machine.nvidia.wire(1, 2, 6)
+    assert [hopmap.path(machine.node(), "gpu0", peer).kind for peer in ("gpu1", "gpu2")] == ["NVL", "SYS"]
+
+
+def test_four_grace_hoppers_match_nvidia_smi():
+    """A published `nvidia-smi topo -m`: NV6, CPUs 0-71 and so on, GPU NUMA ids 4, 12, 20 and 28."""
+    node = machines.gh200x4().node()
+    assert [(gpu.numa, min(gpu.locality.cpus), gpu.memory_numa) for gpu in node.gpus] == [
+        (n, 72 * n, 4 + 8 * n) for n in range(4)
+    ]
+    assert [numa.index for numa in node.numa if numa.kind == "gpu"] == [4, 12, 20, 28]
+    assert hopmap.path(node, "gpu0", "numa28").bytes_per_s == 6 * 25e9
+    route = hopmap.path(node, "numa0", "gpu0")
+    assert (route.kind, route.bytes_per_s) == ("C2C", pytest.approx(10 * 44.712e9))
+
+
+def test_mig_instances_are_partitions():
+    gpu = with_mig().node().gpus[1]
+    assert (gpu.compute_mode, gpu.uuid) == ("MIG", uuid(1))
+    assert [(p.id, p.compute_units, p.uuid[:4]) for p in gpu.partitions] == [
+        ("gpu1.0", 60, "MIG-"),
+        ("gpu1.1", 16, "MIG-"),
+        ("gpu1.2", 16, "MIG-"),
+    ]
+
+
+def test_f04_nvml_knows_the_node_that_firmware_does_not():
+    machine = pcie_pair()
+    machine.place(machine.nvidia.cards[1], -1)
+    node = machine.node()
+    assert (node.gpus[1].numa, "NVML" in node.gpus[1].locality.source, alarms(node)) == (1, True, [])
+
+
+def test_an_affinity_cut_down_by_a_cpuset_is_no_evidence():
+    machine = pcie_pair()
+    machine.place(machine.nvidia.cards[1], -1)
+    machine.cgroup("0-3", "0")
+    machine.nvidia.set("MemoryAffinity", "gpu1", value=[1])
+    machine.nvidia.set("CpuAffinity", "gpu1", value=[15])
+    assert known(machine.node().gpus[1].numa) is None
+
+
+def test_no_peer_access_means_staging():
+    machine = pcie_pair()
+    machine.nvidia.peer_access(0, 1, 1)  # the chipset does not support it
+    assert hopmap.path(machine.node(), "gpu0", "gpu1").peer_report.access is False
+
+
+@pytest.mark.parametrize(("status", "lost"), [(15, True), (4, False)])
+def test_a_gpu_that_cannot_be_opened_costs_no_other(status, lost):
+    machine = pcie_pair()
+    machine.nvidia.set("Handle", "gpu0", status=status)
+    node = machine.node()
+    assert [f.subjects for f in findings(node, "device-lost", "fail")] == [("gpu0",)] * lost
+    assert [(d.present, d.permitted, d.runtime_index) for d in hopmap.gpus(node, {}).devices] == [
+        (not lost, False, None),
+        (True, True, 0),
+    ]
+
+
+def test_load_tells_a_stuck_link_from_an_idle_one():
+    machine = pcie_pair()
+    for card in machine.nvidia.cards:
+        machine.degrade(card, (1, 16))
+    machine.nvidia.set("UtilizationRates", "gpu1", value={"gpu": 100})
+    assert [(f.rule, f.subjects) for f in alarms(machine.node())] == [("pcie-speed", ("gpu1",))]
+
+
+def test_a_sleeping_gpu_is_not_woken():
+    machine = pcie_pair()
+    machine.put(f"{machine.nvidia.cards[0].folder}/power", runtime_status="suspended")
+    machine.answers["nvml"] = lambda *call: pytest.fail(f"{call} would wake it")
+    assert machine.node().gap("NVIDIA driver").why == "asleep"
