@@ -1,5 +1,7 @@
 """What changed, and what only seems to have."""
 
+import pytest
+
 import hopmap
 from tests.builder import machines
 from tests.builder.amd import KFD
@@ -51,9 +53,7 @@ def test_narrower_links():
 
 def test_another_partition_mode_is_one_line():
     gpus = tuple(f"gpu{n}" for n in range(4))
-    assert changes(machines.mi300a(), machines.mi300a("CPX")) == [
-        (gpus, "partition mode", "SPX (1 partition)", "CPX (6 partitions)")
-    ]
+    assert changes(machines.mi300a(), machines.mi300a("CPX")) == [(gpus, "partition mode", "SPX", "CPX")]
 
 
 def test_idle_speed_counters_and_the_job_are_no_change():
@@ -82,6 +82,7 @@ def test_offline_cpus_and_a_replaced_card():
 def test_what_one_side_cannot_see_is_not_a_difference():
     after = machines.mi250x()
     after.remove(KFD)
+    after.devices.clear()  # so that it is a partial copy, and not a live node without its driver
     comparison = hopmap.diff(machines.mi250x().node(), after.node())
     assert comparison.differences == ()
     assert comparison.not_compared
@@ -91,3 +92,17 @@ def test_the_command():
     run("diff", "example:h100", "example:h100")
     assert "narrower" in run("diff", "example:mi300x", "example:faulty", status=1).stdout
     assert len(run_json("diff", "example:mi300a", "example:mi300a-cpx", status=1)["differences"]) == 1
+
+
+def test_a_broken_driver_is_named():
+    after = h100()
+    after.nvidia.set("Init", status=18)
+    ((subjects, what, before, now),) = changes(h100(), after)
+    assert (len(subjects), what, before, "version mismatch" in now) == (8, "driver", "working", True)
+
+
+@pytest.mark.parametrize("form", ["hwloc", "nccl"])
+@pytest.mark.parametrize("name", ["mi300a-cpx", "gh200x4", "h100"])
+def test_a_node_does_not_differ_from_its_own_export(name, form, tmp_path):
+    run("map", "-i", f"example:{name}", "--format", form, "-o", tmp_path / "export")
+    assert hopmap.diff(hopmap.load(f"example:{name}"), hopmap.load(tmp_path / "export")).differences == ()

@@ -145,3 +145,14 @@ def test_cuda_sees_one_mig_instance():
 def test_a_snapshot_keeps_its_own_variables(tmp_path):
     hopmap.snapshot(tmp_path / "saved")
     assert hopmap.gpus(hopmap.load(tmp_path / "saved")).recorded
+
+
+def test_no_order_is_invented_for_a_file_without_kfd(tmp_path):
+    run("map", "-i", "example:mi300x", "--format", "nccl", "-o", tmp_path / "export")
+    assert {d["runtime_index"] for d in run_json("gpus", "-i", tmp_path / "export")["gpus"]} == {None}
+
+
+def test_a_call_that_fails_does_not_forbid_a_gpu():
+    machine = nvidia(T4, T4)
+    machine.nvidia.set("PciInfo", "gpu0", status=999)
+    assert order(machine) == ["gpu0", "gpu1"]

@@ -93,6 +93,11 @@ def test_no_identifier_survives_and_join_keys_still_join(tmp_path):
     machine.files["/proc/cpuinfo"] = b"Serial : canaryserial\n" + machine.files["/proc/cpuinfo"]
     machine.cgroup("0-1", "0", path="/canaryuser/job_4711")
     machine.files["/proc/mounts"] += b"canaryserver:/home /home nfs rw,addr=10.9.8.7 0 0\n"
+    machine.files["/proc/mounts"] += b"cgroup /home/canaryuser/cg cgroup rw,name=canaryname 0 0\n"
+    machine.files["/proc/self/cgroup"] += b"1:name=canaryname:/\n"
+    machine.answers["process"] = lambda name: (
+        {"ROCR_VISIBLE_DEVICES": hex(unique_id(7))} if name == "environment" else 0
+    )
     machine.ethernet(machine.root_port(0xF0, 0), 0xF1, "enx525400123456", mac="52:54:00:12:34:56")
     node, text = saved(machine, tmp_path)
     numbers = (unique_id(0), unique_id(7), machines.HIVE, 0x5A00_0000_0000_0001)

@@ -22,7 +22,11 @@ EXAMPLES = {
 def build(name):
     machine = EXAMPLES[name]()
     machine.put("/proc/sys/kernel", hostname=f"example-{name}")
-    return encode(capture(machine, "hopmap's example builder", keep_identifiers=True))
+    snapshot = capture(machine, "hopmap's example builder", keep_identifiers=True)
+    # A real snapshot may not read this file. An example has it, so that every amdsmi call can be tried.
+    for card in machine.amd.cards if hasattr(machine, "amd") else ():
+        snapshot.files[f"{card.function.bus_path}/xgmi_error"] = "0\n"
+    return encode(snapshot)
 
 
 if __name__ == "__main__":

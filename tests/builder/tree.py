@@ -108,6 +108,9 @@ class Tree(Source):
     def can_open(self, path):
         return self.devices.get(path, failure(errno.ENOENT, path)) if self.devices else super().can_open(path)
 
+    def after(self, seconds):
+        return self
+
     def query(self, library, function, *args):
         if library in self.answers:
             return self.answers[library](function, *args)

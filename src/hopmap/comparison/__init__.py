@@ -7,6 +7,12 @@ from hopmap.model.node import Node
 from hopmap.model.results import Comparison, Difference
 from hopmap.model.unknown import Gap, Unknown, known
 
+_EFFECTS = {
+    "partition mode": ("partitions", "compute units"),
+    "partitions": ("compute units",),
+    "model": ("memory", "compute units"),
+    "bound to": ("driver",),
+}
 _TOLERANCE = 0.02  # the kernel keeps a little more or less memory for itself at each boot
 
 
@@ -44,6 +50,13 @@ def _came_or_went(key: str, thing: Thing, other: Node, went: bool) -> Difference
 
 
 def _changes(old: Thing, new: Thing, only_state: bool) -> Iterator[Difference | Gap]:
+    found = list(_each_change(old, new, only_state))
+    causes = {one.what for one in found if isinstance(one, Difference)}
+    effects = {effect for cause in causes for effect in _EFFECTS.get(cause, ())}
+    return (one for one in found if not (isinstance(one, Difference) and one.what in effects))
+
+
+def _each_change(old: Thing, new: Thing, only_state: bool) -> Iterator[Difference | Gap]:
     for what in ["state"] if only_state else [what for what in old.facts if what in new.facts]:
         a, b = old.facts.get(what, Fact("present")), new.facts.get(what, Fact("present"))
         if only_state:  # not knowing whether it answered then does not excuse its being lost now

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from hopmap.model import pci_ids, wording
 from hopmap.model.cpusets import format_list
-from hopmap.model.node import Gpu, Link, LinkKind, Nic, Node
+from hopmap.model.node import UNSET, Gpu, Link, LinkKind, Nic, Node
 from hopmap.model.pcie import awake_state, generation, is_busy
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 from hopmap.routing.router import Router
@@ -42,14 +42,21 @@ def _size(size: Maybe[int]) -> Fact:
 
 def unlisted(node: Node, key: str, thing: Thing) -> Unknown | None:
     """Return why a node's input could not have shown a thing, so that its absence means nothing."""
+    if (thing.kind, node.origin.format) in (
+        ("PCI device", "hwloc"),
+        ("PCI device", "nccl"),
+        ("NUMA node", "nccl"),
+    ):
+        return Unknown(Why.NOT_IN_FORMAT, node.origin.format, "such a file lists only some of them")
     if thing.kind == "NUMA node":
         return node.gap("NUMA nodes")
-    if thing.kind == "PCI device" and node.origin.format in ("hwloc", "nccl"):
-        return Unknown(Why.NOT_IN_FORMAT, node.origin.format, "such a file lists only some PCI devices")
+    if thing.kind == "GPU" and "bound to" not in thing.facts and node.gap("NVIDIA driver") is not None:
+        return node.gap("NVIDIA driver")  # only the driver ever knew of it, as under WSL
     if thing.kind.endswith("link"):
         ends = [gpu.id for gpu in node.gpus if gpu.address in thing.parts]
         subjects = (
             "XGMI rates",
+            "NVIDIA driver",
             *(f"{end} {what}" for end in ends for what in ("fabric", "NVLinks", "details")),
         )
         reasons = [
@@ -106,16 +113,35 @@ def _gpu_facts(router: Router, gpu: Gpu) -> Iterator[tuple[str, Fact]]:
     yield "model", _text(gpu.device_id, "device id {:04x}")
     yield "NUMA node", _text(gpu.numa, "numa{}")
     hidden = router.node.gap(f"{gpu.id} details")
-    mode = known(gpu.compute_mode) or ("undivided" if len(gpu.partitions) == 1 else "divided")
-    unread = isinstance(gpu.compute_mode, Unknown) or (hidden is not None and gpu.compute_mode is None)
-    count = f"{mode} ({wording.count(len(gpu.partitions), 'partition')})"
-    yield "partition mode", _text((gpu.compute_mode if hidden is None else hidden) if unread else count)
+    if hidden is None and gpu.vendor == "nvidia":
+        hidden = router.node.gap("NVIDIA driver")
+    unread = hidden if gpu.compute_mode is None and hidden is not None else gpu.compute_mode
+    yield "partition mode", _text("undivided" if unread is None else unread)
+    uncounted = unread if isinstance(unread, Unknown) else hidden
+    yield "partitions", _text(len(gpu.partitions) if uncounted is None else uncounted)
+    units = [partition.compute_units for partition in gpu.partitions]
+    yield (
+        "compute units",
+        _text(next((u for u in units if isinstance(u, Unknown)), sum(known(u) or 0 for u in units))),
+    )
     yield "memory mode", _text(gpu.memory_mode)
     yield "memory", _size(gpu.memory_bytes)
-    if hidden is None or (hidden.why == Why.ABSENT and "no node" in hidden.detail):
-        yield "driver", Fact("knows it" if hidden is None else "does not know it")
+    yield "driver", _driver(router.node, gpu, hidden)
+    if gpu.address in router.pci:
+        yield "bound to", _text(router.pci[gpu.address].driver)
     if (host := router.host_link(gpu.id)) and host.kind != LinkKind.INTERNAL:
         yield "links to the CPU", _text(host.width)
+
+
+def _driver(node: Node, gpu: Gpu, trouble: Unknown | None) -> Fact:
+    """Say whether the driver offers the GPU. A job that may not see it, or a saved tree, says nothing about that."""
+    access = next((entry for entry in node.allowed.devices if entry.partition == gpu.partitions[0].id), None)
+    if trouble is None:
+        return Fact("working" if access and (access.permitted is True or gpu.vendor == "amd") else UNSET)
+    broken = trouble.why in (Why.TIMED_OUT, Why.FAILED) or (
+        access and access.permitted is False and trouble.why != Why.DENIED
+    )
+    return Fact(f"not working ({trouble.reason})" if broken else trouble)
 
 
 def _nic_facts(router: Router, nic: Nic) -> Iterator[tuple[str, Fact]]:
@@ -146,8 +172,8 @@ def _pcie_facts(name: str, link: Link, gpus: list[Gpu]) -> Iterator[tuple[str, F
     speed, width = link.speed, link.width
     if link.idle and not isinstance(speed, Unknown) and not isinstance(width, Unknown):
         _, width = awake_state(gpus[0], speed, width, speed, known(link.max_width) or width)
-    # Unless a GPU is busy, only the speed that its link is capable of can be compared.
-    if gpus and not any(map(is_busy, gpus)):
+    # Where a link may be saving power, only the speed that it is capable of can be compared.
+    if link.idle or (gpus and (known(speed) or 0) <= 5 and not any(map(is_busy, gpus))):
         speed = link.max_speed
     if isinstance(link.speed, Unknown) and not isinstance(link.ceiling, Unknown):
         yield f"{name} rate", Fact(wording.rate(link.ceiling.bytes_per_s), link.ceiling.bytes_per_s)

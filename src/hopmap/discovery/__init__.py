@@ -5,11 +5,17 @@ from hopmap.discovery.reader import Reader
 from hopmap.model.assemble import add_pci_devices, assemble
 from hopmap.model.draft import Draft
 from hopmap.model.node import Node
+from hopmap.model.unknown import Maybe
 from hopmap.source.interface import Source
 
 
 def discover(source: Source) -> Node:
     """Map a machine. What cannot be read becomes a gap; it never stops the rest."""
+    return discover_with_kfd(source)[0]
+
+
+def discover_with_kfd(source: Source) -> tuple[Node, Maybe[kfd.Topology]]:
+    """Also return KFD's own view, in whose terms amdsmi answers."""
     draft = Draft(source.origin)
     reader = Reader(source, draft.gaps)
     cpuinfo = system.read_cpuinfo(reader)
@@ -23,4 +29,4 @@ def discover(source: Source) -> Node:
     nic.read_nics(reader, draft)
     amd.read_gpus(reader, draft, topology)
     nvidia.read_gpus(reader, draft)
-    return assemble(draft)
+    return assemble(draft), topology

@@ -179,8 +179,12 @@ def _read_access(reader: Reader, draft: Draft, gpu: Gpu, topology: Maybe[Topolog
         number = known(partition.kfd_node)
         if isinstance(topology, Unknown) or number not in topology.nodes:
             assert isinstance(reason, Unknown)
-            # Without a KFD node the runtime skips it. Only a tree without any KFD cannot tell.
-            unsure = isinstance(topology, Unknown) and not reader.sees_devices()
+            # Without a KFD node the runtime skips it. A tree without any KFD, or a garbled node, cannot tell.
+            unsure = (
+                not reader.sees_devices()
+                if isinstance(topology, Unknown)
+                else reason.why not in (Why.DENIED, Why.ABSENT)
+            )
             devices.append(Access(key, reason if unsure else False, str(reason)))
             continue
         paths = ("/dev/kfd", f"/dev/dri/renderD{known(partition.render_minor)}")

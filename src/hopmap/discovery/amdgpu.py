@@ -76,6 +76,10 @@ def read_load(reader: Reader, gpu: Gpu, device: PciDevice) -> Gpu:
     return replace(gpu, busy_percent=busy, pcie_levels=levels[0] if levels else ())
 
 
+def read_pcie_levels(reader: Reader, folder: str) -> Maybe[tuple[tuple[tuple[float, int], ...], int | None]]:
+    return reader.peek(f"{folder}/pp_dpm_pcie", parse_pcie_levels)
+
+
 def read_render_minor(reader: Reader, device: PciDevice) -> Maybe[int]:
     """Return the render node of the GPU's first partition."""
     minors = numbered(known(reader.source.list(f"{device.where}/drm")) or (), "renderD")

@@ -7,6 +7,7 @@ clears, blocks or wakes nothing.
 from hopmap.discovery import kfd, pci
 from hopmap.discovery.reader import Reader, numbered
 from hopmap.model.unknown import known
+from hopmap.source.interface import FRAME_SECONDS
 
 _SYSTEM = (
     "/proc/cmdline",
@@ -47,6 +48,7 @@ def read_evidence(reader: Reader) -> None:
     for path in _SYSTEM:
         source.read(path)
     source.query("process", "uid")
+    tables = []  # which are read twice, so that their counters give rates
     for folder, _ in pci.find_folders(reader).values():
         names: tuple[str, ...] = _CACHED
         source.list(folder)  # which says whether the files that may not be read are there
@@ -56,6 +58,10 @@ def read_evidence(reader: Reader) -> None:
             for member in numbered(known(source.list(f"{folder}/xgmi_hive_info")) or (), "node"):
                 source.readlink(f"{folder}/xgmi_hive_info/node{member}")
         for name in names:
-            source.read(f"{folder}/{name}")
+            if known(source.read(f"{folder}/{name}")) and name == "gpu_metrics":
+                tables.append(f"{folder}/{name}")
+    if tables and (later := known(source.after(FRAME_SECONDS))):
+        for path in tables:
+            later.read(path)
     for number in numbered(known(source.list(f"{kfd.ROOTS[0]}/nodes")) or (), ""):
         source.read(f"{kfd.ROOTS[0]}/nodes/{number}/gpu_id")

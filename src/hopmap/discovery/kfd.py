@@ -122,6 +122,10 @@ def _scan(reader: Reader, root: str) -> Topology:
                 properties = Unknown(
                     Why.DENIED, properties.where, "hidden from this job by its device cgroup"
                 )
+            elif properties.why == Why.UNREPORTED:
+                properties = Unknown(
+                    Why.DENIED, properties.where, "empty, as in a copy of what a device cgroup hides"
+                )
             hidden[index] = reader.gap(f"KFD node {index}", properties)
             continue
         direct, whole = _read_links(reader, folder, "io_links", properties)

@@ -226,11 +226,7 @@ def _without_nvml(
         partitions=(Partition(0, uuid=uuid, memory_bytes=reason, smi_index=reason),),
     )
     key, minor = partition_key(address, 0), facts.get("Device Minor", "")
-    if (
-        (listed and reason.why != Why.TIMED_OUT)
-        or reason.why == Why.CONFLICT
-        or "not loaded" in reason.detail
-    ):
+    if reason.why in (Why.DENIED, Why.CONFLICT) or is_lost(reason) or "not loaded" in reason.detail:
         draft.grant([Access(key, False, str(reason))])
     elif minor.isdecimal():
         draft.grant([reader.access(key, ("/dev/nvidiactl", f"/dev/nvidia{minor}"))])

@@ -170,10 +170,10 @@ def _read_ports(reader: Reader, draft: Draft) -> None:
             asleep = Unknown(Why.ASLEEP, f"{device.where}/power/runtime_status")
             draft.pci[address] = replace(device, port=Port(*[asleep] * 5), responds=asleep)
         elif not device.virtual_function:  # which has no link of its own, and reads as all ones
-            draft.pci[address] = _read_port(reader, device)
+            draft.pci[address] = read_port(reader, device)
 
 
-def _read_port(reader: Reader, device: PciDevice) -> PciDevice:
+def read_port(reader: Reader, device: PciDevice) -> PciDevice:
     folder = device.where
     speed = reader.peek(f"{folder}/current_link_speed", parse_speed)
     width = reader.peek(f"{folder}/current_link_width", parse_width)

@@ -1,10 +1,12 @@
 """Tells the wires in KFD's matrix of links from the routes, and from its constants."""
 
+from collections.abc import Sequence
+
 from hopmap.discovery.kfd import PCIE, XGMI, KfdLink, KfdNode, Topology
 from hopmap.model import catalogue
 from hopmap.model.draft import Draft, partition_key
 from hopmap.model.fabric import published_mesh_link
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, PeerReport, Rate, steady_link
+from hopmap.model.node import Basis, Gpu, Link, LinkKind, Numa, PeerReport, Rate, steady_link
 from hopmap.model.unknown import Maybe, Unknown, Why
 
 # Weights, from kfd_crat.c.
@@ -72,11 +74,16 @@ def _wire(gpu: Gpu, peer: str, link: KfdLink) -> Link:
     return steady_link(gpu.address, peer, LinkKind.XGMI, rate, link.where, count)
 
 
+def numa_numbers(topology: Topology, nodes: Sequence[Numa]) -> dict[int, int]:
+    """Return the NUMA node of each of KFD's CPU nodes, or nothing if they do not pair up."""
+    cpu_nodes, with_cpus = topology.cpu_nodes(), [numa for numa in nodes if numa.has_cpus]
+    if len(cpu_nodes) != len(with_cpus):
+        return {}
+    return {node.index: numa.index for node, numa in zip(cpu_nodes, with_cpus, strict=True)}
+
+
 def _add_host_links(draft: Draft, topology: Topology, groups: Groups) -> None:
-    cpu_nodes, numa_nodes = topology.cpu_nodes(), draft.cpu_nodes()
-    numa = {}
-    if len(cpu_nodes) == len(numa_nodes):
-        numa = {node.index: match.index for node, match in zip(cpu_nodes, numa_nodes, strict=True)}
+    cpu_nodes, numa = topology.cpu_nodes(), numa_numbers(topology, draft.cpu_nodes())
     hosts = {}
     for address, nodes in groups.items():
         links = [

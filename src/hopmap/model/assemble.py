@@ -9,6 +9,7 @@ from hopmap.model.address import address_key
 from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
 from hopmap.model.locality import locate, refine
 from hopmap.model.node import (
+    UNSET,
     Gpu,
     Link,
     LinkKind,
@@ -86,6 +87,12 @@ def _locality(draft: Draft, address: str) -> Locality:
 def _finish_gpu(draft: Draft, gpu: Gpu) -> Gpu:
     entry = catalogue.product(gpu)
     whole = Partition(0, uuid=gpu.uuid, memory_bytes=gpu.memory_bytes)
+    if gpu.vendor_id == pci_ids.AMD_GPU:
+        whole = replace(whole, kfd_node=UNSET, render_minor=UNSET)
+    if entry.dies:  # it has modes, whether or not the input gives them
+        gpu = replace(
+            gpu, **{key: UNSET for key in ("compute_mode", "memory_mode") if getattr(gpu, key) is None}
+        )
     shared = entry.host == LinkKind.INTERNAL if entry.name else gpu.unified_memory
     return replace(
         gpu,

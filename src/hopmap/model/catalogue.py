@@ -29,6 +29,7 @@ class Product(Struct, frozen=True, forbid_unknown_fields=True):
     dies: int | None = None
     fabric: LinkKind | None = None
     link: float | None = None
+    lanes: int | None = None
     mesh: int | None = None
     fabric_healthy: str | None = None
     host: LinkKind | None = None

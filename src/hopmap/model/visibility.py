@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from hopmap.model.node import Gpu, Node, Partition
+from hopmap.model.node import UNSET, Gpu, Node, Partition
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -82,8 +82,10 @@ def _ids(partitions: Sequence[Partition]) -> tuple[str, ...]:
 
 
 def _amd_steps(usable: list[Partition], environment: Mapping[str, str]) -> list[Step]:
-    unordered = next((p.kfd_node for p in usable if isinstance(p.kfd_node, Unknown)), None)
-    if unordered is not None:
+    unordered = next(
+        (UNSET if p.kfd_node is None else p.kfd_node for p in usable if known(p.kfd_node) is None), None
+    )
+    if isinstance(unordered, Unknown):
         return [Step("hip", None, None, unordered, "the order is KFD's, which the input does not give")]
     left = sorted(usable, key=lambda partition: known(partition.kfd_node) or 0)
     steps = [Step("hip", None, None, _ids(left), "the permitted devices, in KFD's order")]
@@ -170,6 +172,8 @@ def visibility(node: Node, environment: Mapping[str, str], recorded: bool) -> Vi
                 else _cuda_steps(gpus, usable, environment)
             )
             warnings += _warnings(steps, runtime, len(partitions))
+    if node.origin.redacted and not recorded and any("GPU-" in (step.value or "") for step in steps):
+        warnings.insert(0, "The UUIDs in this file are pseudonyms, so a real one selects nothing here.")
     final = {step.runtime: step.left for step in steps}
     devices = []
     for gpu in node.gpus:
@@ -180,7 +184,8 @@ def visibility(node: Node, environment: Mapping[str, str], recorded: bool) -> Vi
             entry = access.get(partition.id)
             permitted = entry.permitted if entry else Unknown(Why.NOT_IN_FORMAT, "/dev")
             index: Maybe[int] | None = None
-            if permitted is not False:
+            present = not gpu.lost and gpu.address not in silent
+            if present and permitted is not False:
                 index = (
                     left
                     if isinstance(left, Unknown)
@@ -188,10 +193,11 @@ def visibility(node: Node, environment: Mapping[str, str], recorded: bool) -> Vi
                     if partition.id in left
                     else None
                 )
-            unfiltered = runtimes[gpu.id] and not any(name in environment for name in VARIABLES)
+            # Only the order may be in doubt: with no variable, all that a working driver offers is visible.
+            driven = runtimes[gpu.id] and node.gap(f"{gpu.id} details") is None
+            unfiltered = driven and not any(name in environment for name in VARIABLES)
             visible = (True if unfiltered else index) if isinstance(index, Unknown) else index is not None
             name = partition.id if len(gpu.partitions) > 1 else gpu.id
-            present = not gpu.lost and gpu.address not in silent
             devices.append(
                 Identity(
                     name,

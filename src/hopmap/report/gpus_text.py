@@ -29,7 +29,7 @@ def _step_lines(step: Step, names: dict[str, str]) -> list[str]:
 def gpus_lines(node: Node, seen: Visibility) -> list[str]:
     lines = [*title_lines(node), ""]
     if not seen.devices:
-        unlisted = node.gap("PCI devices")
+        unlisted = node.gap("NVIDIA driver") if node.gap("PCI devices") is None else node.gap("PCI devices")
         return [
             *lines,
             "There is no GPU." if unlisted is None else "Whether there is a GPU is unknown.",
@@ -81,5 +81,7 @@ def gpus_lines(node: Node, seen: Visibility) -> list[str]:
     warnings = [line for warning in seen.warnings for line in wrap(warning, "")]
     lines += ["", styled(warnings[0], "yellow"), *warnings[1:]] if warnings else []
     return lines + gap_lines(
-        gap for gap in node.gaps if gap.subject == "NVIDIA driver" or gap.subject.endswith("partitions")
+        gap
+        for gap in node.gaps
+        if gap.subject == "NVIDIA driver" or gap.subject.endswith(("partitions", "details"))
     )

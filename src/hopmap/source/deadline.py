@@ -53,6 +53,10 @@ class _Watched(Source):
     def can_open(self, path: str) -> Maybe[bool]:
         return self._inner.can_open(path)
 
+    def after(self, seconds: float) -> Maybe[Source]:
+        later = self._inner.after(seconds)
+        return self if later is self._inner else later
+
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
         return self._inner.query(library, function, *args)  # vendor libraries keep their own deadline
 

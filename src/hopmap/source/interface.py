@@ -1,6 +1,7 @@
 """The one way in which discovery reaches a machine."""
 
 import errno
+import time
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -9,6 +10,9 @@ from hopmap.model.unknown import Maybe, Unknown, Why
 
 MAX_FILE_BYTES = 16 << 20
 """/proc/cpuinfo of 8,192 CPUs, the largest file that is ever read, is about 13 MiB."""
+
+FRAME_SECONDS = 0.1
+"""The shortest time between two readings of a counter that gives a useful rate."""
 
 _REASONS = {
     errno.ENOENT: Why.ABSENT,
@@ -65,6 +69,11 @@ class Source(ABC):
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
         """Ask something that is not a file. Arguments and answers are plain JSON values."""
         return Unknown(Why.NOT_IN_FORMAT, query_name(library, function, args))
+
+    def after(self, seconds: float) -> "Maybe[Source]":
+        """Return the machine a moment later, for reading counters again."""
+        time.sleep(seconds)
+        return self
 
     def close(self) -> None:  # noqa: B027 (most sources hold nothing)
         """Release helper processes."""

@@ -23,6 +23,8 @@ _TOKEN = re.compile(
     r"|(?<=[a-z]{2}x)[0-9a-f]{12,16}\b",
     re.IGNORECASE,
 )
+_USUAL_MOUNT = re.compile(r"(/sys/fs/cgroup|/cgroup|/dev)(/(unified|cpuset|memory))?")
+_LONG_HEX = re.compile(r"[0-9a-f][0-9a-f-]{6,}[0-9a-f]", re.IGNORECASE)
 _BOOT_KEYS = re.compile(
     r"((intel_|amd_)?iommu(\.\w+)?|pci|pcie_\w+|numa|numa_balancing|isolcpus|nohz_full|init_on_alloc|nosmt"
     r"|(default_)?hugepages(z)?|transparent_hugepage|(amdgpu|amdttm|ttm)\.\w+)(=|$)"
@@ -63,6 +65,9 @@ class _Pseudonyms:
     def tokens(self, text: str) -> str:
         return _TOKEN.sub(lambda match: self.hex(match[0]), text)
 
+    def mount(self, point: str) -> str:
+        return point if _USUAL_MOUNT.fullmatch(point) else self.group(point)
+
     def group(self, path: str) -> str:
         """Rename a cgroup, whose name can hold a user, a job and a scheduler's host."""
         return "/".join(part and self.name("group", part) for part in path.split("/"))
@@ -102,8 +107,12 @@ def redact(snapshot: Snapshot) -> Snapshot:
 
     def rename(path: str) -> str:
         folder, _, file = path.rpartition("/")
-        point = next((point for point in points if folder.startswith(f"{point}/")), None)
-        return f"{point}{names.group(folder.removeprefix(point))}/{file}" if point else names.tokens(path)
+        point = next((point for point in points if f"{folder}/".startswith(f"{point}/")), None)
+        return (
+            f"{names.mount(point)}{names.group(folder.removeprefix(point))}/{file}"
+            if point
+            else names.tokens(path)
+        )
 
     def scrub(value: Any) -> Any:
         if isinstance(value, Failure):
@@ -119,6 +128,17 @@ def redact(snapshot: Snapshot) -> Snapshot:
         for path, text in snapshot.files.items()
     }
     answers = scrub(snapshot.answers)
+    if isinstance(variables := snapshot.answers.get("process:environment()"), dict):
+        # A mistyped id is still an id, and a mistyped variable is why people file tickets.
+        answers["process:environment()"] = {
+            name: re.sub(
+                f"{_TOKEN.pattern}|{_LONG_HEX.pattern}",
+                lambda match: names.hex(match[0]),
+                str(value),
+                flags=re.I,
+            )
+            for name, value in variables.items()
+        }
     if answers.get("process:uid()"):
         answers["process:uid()"] = _NOBODY  # all that matters is that it is not root
     return replace(
@@ -146,7 +166,10 @@ def _scrubber(names: _Pseudonyms, path: str) -> Callable[[str], str]:
         host = each(r"^(HostName: *)(.+)", lambda host: names.name("node", host))
         return lambda text: host(re.sub(r"(?m)^(?!(HostName|Architecture|OSRelease):).*\n?", "", text))
     if path in ("/proc/self/cgroup", "/proc/self/cpuset"):
-        return each(r"^((?:[^:/\n]*:){2}|)(.+)", names.group)
+        groups = each(r"^((?:[^:/\n]*:){2}|)(.+)", names.group)
+        return lambda text: groups(re.sub(r"name=[^:,]*", "name=other", text))
+    if path in ("/proc/mounts", "/proc/self/mounts"):
+        return each(r"^(none )(\S+)", names.mount)
     if file == "properties":
         return each(r"\b((?:unique|hive)_id\s+)(\d+)", names.decimal)
     if file in ("xgmi_hive_id", "xgmi_device_id"):

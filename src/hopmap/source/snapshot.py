@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.model.node import Origin
@@ -28,6 +29,13 @@ class Failure(Struct, omit_defaults=True):
     where: str = ""
 
 
+class Frame(Struct):
+    """Counters read again, so many seconds after the frame before."""
+
+    seconds: float
+    files: dict[str, str | Failure]
+
+
 class Snapshot(Struct, kw_only=True):
     """A file's bytes are stored as the characters U+0000 to U+00FF, so that text stays readable."""
 
@@ -43,6 +51,7 @@ class Snapshot(Struct, kw_only=True):
     devices: dict[str, bool | Failure]
     answers: dict[str, Any] = field(default_factory=dict)
     unanswered: dict[str, Failure] = field(default_factory=dict)
+    frames: list[Frame] = field(default_factory=list)
 
 
 class _Header(Struct):
@@ -117,6 +126,14 @@ class Recorder(Source):
         (self.snapshot.unanswered if isinstance(stored, Failure) else self.snapshot.answers)[name] = stored
         return answer
 
+    def after(self, seconds: float) -> Maybe[Source]:
+        inner = self._inner.after(seconds)
+        if isinstance(inner, Unknown):
+            return inner
+        later = Recorder(inner)
+        self.snapshot.frames.append(Frame(seconds, later.snapshot.files))
+        return later
+
 
 class Replay(Source):
     """Answers from a snapshot."""
@@ -149,6 +166,12 @@ class Replay(Source):
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
         name = query_name(library, function, args)
         return _replayed(self._snapshot.answers.get(name, self._snapshot.unanswered.get(name)), name)
+
+    def after(self, seconds: float) -> Maybe[Source]:
+        if not self._snapshot.frames:
+            return Unknown(Why.NOT_CAPTURED, "the snapshot", "it holds no second reading to give a rate")
+        frame, *rest = self._snapshot.frames
+        return Replay(replace(self._snapshot, files=frame.files, frames=rest))
 
 
 def encode(snapshot: Snapshot) -> bytes:

@@ -21,8 +21,9 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, executable: bool
 
 def _write(path: str, data: bytes, executable: bool) -> None:
     mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if not os.path.basename(path) or (mode is not None and not stat.S_ISREG(mode)):
-        with open(path, "wb") as stream:  # a pipe or device, which must not be replaced; or an error
+    descriptor = path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+    if descriptor or not os.path.basename(path) or (mode is not None and not stat.S_ISREG(mode)):
+        with open(path, "ab") as stream:  # a pipe, device or job log, which must not be replaced; or an error
             stream.write(data)
         return
     folder, name = os.path.split(os.path.realpath(path))

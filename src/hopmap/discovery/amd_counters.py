@@ -1,0 +1,72 @@
+"""amdgpu's counters and link ports. Some of these reads have effects, so discovery makes none of them."""
+
+import re
+from collections.abc import Sequence
+
+from hopmap.discovery.reader import Reader, natural
+from hopmap.model.address import parse_address
+from hopmap.model.unknown import Maybe, Unknown, Why, first_known
+
+
+def _three_numbers(text: str) -> tuple[int, int, int]:
+    received, sent, payload = map(natural, text.split())
+    return received, sent, payload
+
+
+def read_pcie_packets(reader: Reader, folder: str) -> Maybe[tuple[int, int, int]]:
+    """Return the packets received and sent in one second, and their largest payload. It blocks for that second."""
+    return reader.peek(f"{folder}/pcie_bw", _three_numbers)
+
+
+def _error_status(text: str) -> int:
+    if natural(text) > 2:
+        raise ValueError("not a status")
+    return int(text)
+
+
+def take_xgmi_error(reader: Reader, folder: str) -> Maybe[int]:
+    """Return 0, 1 or 2 (several). The read clears the status, for every other reader too."""
+    return reader.peek(f"{folder}/xgmi_error", _error_status)
+
+
+def _ras_count(text: str) -> int:
+    counts = dict(re.findall(r"^(ue|ce): (\d{1,20})\s*$", text, re.MULTILINE))
+    if len(counts) != 2:  # "Query currently inaccessible" is not zero errors
+        raise ValueError("no counts")
+    return sum(map(int, counts.values()))
+
+
+def read_xgmi_ras_errors(reader: Reader, folder: str) -> Maybe[int]:
+    """Return the XGMI errors since boot. The read moves the hardware's status into the driver's total."""
+    return reader.peek(f"{folder}/ras/xgmi_wafl_err_count", _ras_count)
+
+
+def _ports(text: str) -> dict[int, int]:
+    """Parse lines of `01:02 ->  02:03`: own node and port, then the peer's, in hexadecimal."""
+    rows = [re.fullmatch(r"\w\w:(\w\w) +-> +(\w\w):\w\w", line.strip()) for line in text.splitlines()]
+    if not all(rows):
+        raise ValueError("not a list of ports")
+    return {int(row[1], 16): int(row[2], 16) for row in rows if row}
+
+
+def read_xgmi_ports(reader: Reader, folder: str, hives: Sequence[str] = ()) -> Maybe[dict[int, Maybe[str]]]:
+    """Return the address at the far end of each connected XGMI port.
+
+    Every hive numbers its members from 1, so they are looked up in the GPU's own folder, unless `hives` names others.
+    """
+    ports = reader.peek(f"{folder}/xgmi_port_num", _ports)
+    if isinstance(ports, Unknown):
+        return ports
+    peers: dict[int, Maybe[str]] = {}
+    for port, member in sorted(ports.items()):
+        path = f"{folder}/xgmi_hive_info/node{member}"
+        target = first_known(
+            *(reader.source.readlink(f"{own}/xgmi_hive_info/node{member}") for own in (*hives, folder))
+        )
+        address = target if isinstance(target, Unknown) else parse_address(target.rpartition("/")[2])
+        peers[port] = Unknown(Why.MALFORMED, path) if address is None else address
+    return peers
+
+
+def read_replays(reader: Reader, folder: str) -> Maybe[int]:
+    return reader.peek(f"{folder}/pcie_replay_count", natural)
