@@ -1,0 +1,81 @@
+"""A placement: where each rank of a job goes on one node."""
+
+from msgspec import Struct
+
+from hopmap.model.node import Origin
+
+
+class RankGpu(Struct, frozen=True):
+    """A device that a rank gets. `id` is `gpu0`, or `gpu0.2` for a partition; an undivided GPU's partition is 0."""
+
+    id: str
+    address: str
+    partition: int
+
+
+class Rank(Struct, frozen=True):
+    """One local rank.
+
+    `cpus` are the hardware threads to bind it to, on so many `cores`. `numa` are the nodes to bind its memory to;
+    none if they are unknown. `env` is to be set and `unset` removed. `env` includes the visibility variable as it
+    is on the planned node, selecting `visible`: the rank's `gpus`, and then any others that it is to see.
+    """
+
+    rank: int
+    cpus: tuple[int, ...]
+    cores: int
+    threads: int
+    numa: tuple[int, ...]
+    gpus: tuple[RankGpu, ...]
+    visible: tuple[RankGpu, ...]
+    nic: str | None
+    env: dict[str, str]
+    unset: tuple[str, ...]
+
+
+class Score(Struct, frozen=True, order=True):
+    """Counts of faults. Lower is better, and an earlier term outweighs all later ones."""
+
+    no_gpu: int
+    idle_gpus: int
+    shared_core: int
+    gpu_overload: int
+    thread_excess: int
+    remote: int
+    core_deficit: int
+    l3_excess: int
+    idle_cores: int
+
+
+class Shape(Struct, frozen=True):
+    """What a node must have for a plan to fit it: never its name, and no UUID.
+
+    `cpus` are the CPUs that the planned node was known to have online; an hwloc file may leave out those that
+    its writer could not use, and then `all_cpus` is false. `gpus` gives each GPU of `vendor` (amd or nvidia), used
+    or not, as its address and its number of partitions.
+    """
+
+    cpus: tuple[int, ...]
+    all_cpus: bool
+    vendor: str | None
+    gpus: tuple[tuple[str, int], ...]
+
+
+class Plan(Struct, frozen=True):
+    """Where the ranks of one node go.
+
+    `usable_cpus` are those that it could choose from. `partition_mode` is the AMD mode that it needs, where the
+    GPUs have modes. `compromises` say what it had to give up, and `assumptions` what it took on trust;
+    `assumed_order` is true if the runtime's numbering of the GPUs is one of those.
+    """
+
+    origin: Origin
+    shape: Shape
+    ranks: tuple[Rank, ...]
+    score: Score
+    usable_cpus: tuple[int, ...]
+    partition_mode: str | None
+    recommended: bool
+    assumed_order: bool
+    compromises: tuple[str, ...]
+    assumptions: tuple[str, ...]

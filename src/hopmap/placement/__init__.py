@@ -1,0 +1,1 @@
+"""Plans where the ranks of a job go on one node."""
