@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/hopmap/native/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard scripts/*) $(wildcard src/hopmap/native/*.[ch])
 
 .PHONY: run test lint clean
 

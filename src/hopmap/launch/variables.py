@@ -1,0 +1,60 @@
+"""The environment that a rank's program gets."""
+
+from hopmap.errors import UnavailableError
+from hopmap.launch.devices import MASKS, Devices, granted, mask_variables
+from hopmap.launch.identity import MARKER, Identity
+from hopmap.launch.plan_text import Device, PlanText
+
+_THREADS = "OMP_NUM_THREADS"
+_USERS_OWN = (_THREADS, "OMP_PLACES", "OMP_PROC_BIND")
+
+
+def wishes(environ: dict[str, str], identity: Identity) -> dict[str, str]:
+    """Return the environment without a thread count that the user did not choose."""
+    from_torchrun = identity.name == "torchrun" and identity.size != 1 and environ.get(_THREADS) == "1"
+    # An outer hopmap-exec counted threads for its whole share, which inner ranks now divide.
+    from_outer = MARKER in environ and identity.size != 1 and environ[MARKER] != marker(identity)
+    return {k: v for k, v in environ.items() if k != _THREADS or not (from_torchrun or from_outer)}
+
+
+def marker(identity: Identity) -> str:
+    return f"{identity.rank}/{identity.size}"
+
+
+def _in_rank_order(plan: PlanText, own: list[Device], allowed: list[Device]) -> list[Device]:
+    """Put each rank's GPU at the rank's index, for programs that call set_device(LOCAL_RANK)."""
+    firsts = [gpu for _, rank in sorted(plan.ranks.items()) for gpu in rank.gpus[:1]]
+    if len(set(firsts).intersection(allowed)) < len(plan.ranks):
+        return own
+    return firsts + [gpu for gpu in own if gpu not in firsts]
+
+
+def gpu_variables(
+    plan: PlanText, identity: Identity, devices: Devices, environ: dict[str, str]
+) -> dict[str, str | None]:
+    """Return the variables that select the rank's GPUs. A GPU that the job was not granted is never taken."""
+    rank = plan.ranks[identity.rank]
+    if not plan.vendor or not rank.gpus:
+        return {}
+    allowed = granted(plan.vendor, devices, environ)
+    for address, partition in rank.gpus:
+        if (address, partition) not in allowed:
+            masks = " ".join(f"{name}={environ[name]}" for name in MASKS if name in environ)
+            cause = f"{masks} hides it" if (address, partition) in devices.permitted else "it may not open it"
+            raise UnavailableError(
+                f"rank {identity.rank} is to use GPU {address}/{partition}, but {cause}: "
+                "ask the scheduler for the node's GPUs, without binding them, or run without a plan"
+            )
+    shown = rank.gpus + [gpu for gpu in rank.also if gpu in allowed]
+    if identity.name == "torchrun":
+        shown = _in_rank_order(plan, shown, allowed)
+    return mask_variables(plan.vendor, [str(devices.permitted.index(gpu)) for gpu in shown])
+
+
+def program_environment(
+    environ: dict[str, str], identity: Identity, changes: dict[str, str | None]
+) -> dict[str, str]:
+    own = wishes(environ, identity)
+    changes = {name: value for name, value in changes.items() if not (name in _USERS_OWN and own.get(name))}
+    merged = {**environ, **changes, MARKER: marker(identity)}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -1,0 +1,59 @@
+"""Writes a plan as the text that hopmap-exec reads. docs/exec.md defines the format."""
+
+from collections.abc import Iterable, Iterator
+
+from hopmap.launch.plan_text import MAGIC, VERSION
+from hopmap.model.cpusets import format_list
+from hopmap.model.plan import Plan, Rank, RankGpu
+from hopmap.model.visibility import VARIABLES
+
+# The launcher works these out on the node, whose numbering may not be the planned node's.
+_ON_THE_NODE = (*VARIABLES, "CUDA_DEVICE_ORDER")
+
+
+def _quote(value: str) -> str:
+    data = value.encode(errors="surrogateescape")
+    return "".join(chr(byte) if 32 < byte < 127 and byte not in b"%#;" else f"%{byte:02X}" for byte in data)
+
+
+def _devices(gpus: Iterable[RankGpu]) -> str:
+    return ",".join(f"{gpu.address}/{gpu.partition}" for gpu in gpus)
+
+
+def _rank_line(rank: Rank) -> str:
+    fields = {
+        "cpus": format_list(rank.cpus),
+        "memory": format_list(rank.numa),
+        "gpus": _devices(rank.gpus),
+        "also": _devices(gpu for gpu in rank.visible if gpu not in rank.gpus),
+    }
+    return f"rank {rank.rank} " + " ".join(f"{key}={value}" for key, value in fields.items() if value)
+
+
+def _variable_lines(keyword: str, words: dict[int, list[str]]) -> Iterator[str]:
+    first, *others = words.values()
+    common = set(first).intersection(*others)
+    if common:
+        yield f"{keyword} all " + " ".join(word for word in first if word in common)
+    for rank, own in words.items():
+        if rest := [word for word in own if word not in common]:
+            yield f"{keyword} {rank} " + " ".join(rest)
+
+
+def write_plan(plan: Plan) -> str:
+    """Return a plan's text, which holds no host name and no UUID. A semicolon may replace each line end."""
+    shape, lines = plan.shape, [f"{MAGIC} {VERSION}"]
+    if shape.cpus:
+        lines.append(f"{'cpus' if shape.all_cpus else 'some-cpus'} {format_list(shape.cpus)}")
+    if shape.vendor in ("amd", "nvidia"):
+        lines.append(f"vendor {shape.vendor}")
+        lines += [f"mode {_quote(plan.partition_mode)}"] if plan.partition_mode else []
+        lines += [f"gpu {address} partitions={count}" for address, count in shape.gpus]
+    lines += map(_rank_line, plan.ranks)
+    settings = {
+        rank.rank: [f"{name}={_quote(value)}" for name, value in rank.env.items() if name not in _ON_THE_NODE]
+        for rank in plan.ranks
+    }
+    removals = {rank.rank: [name for name in rank.unset if name not in _ON_THE_NODE] for rank in plan.ranks}
+    lines += [*_variable_lines("set", settings), *_variable_lines("unset", removals), "end"]
+    return "".join(f"{line}\n" for line in lines)
