@@ -119,7 +119,12 @@ def test_f01_neighbours_come_nearest_first_and_xgmi_is_one_hop(start):
     near = amdsmi.amdsmi_get_link_topology_nearest(handles[0], XGMI)["processor_list"]
     assert [handles.index(handle) for handle in near] == [1, 2, 6, 3, 4, 5, 7]
     assert amdsmi.amdsmi_topo_get_link_type(handles[0], handles[7]) == {"hops": 1, "type": 2}
-    assert code(amdsmi.amdsmi_get_link_metrics, handles[0]) == 2  # its table, 1.3, has no XGMI fields
+    link = amdsmi.amdsmi_get_link_metrics(handles[0])["links"][0]
+    assert (link["bdf"], link["max_bandwidth"], link["read"]) == (
+        "0000:c6:00.0",
+        None,
+        None,
+    )  # its table, 1.3, has no XGMI fields
     assert rocm.amdsmi_get_link_metrics(handles[0])["links"][0]["read"] == (1 << 64) - 1
 
 

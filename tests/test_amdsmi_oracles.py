@@ -170,3 +170,15 @@ def test_real_metrics_tables(name):
         f: wanted["fields"][f] for f in table.fields
     }
     assert known(table.value("pcie_link_speed")) == wanted["fields"].get("pcie_link_speed")
+
+
+def test_spawned_and_forked_children_have_the_same_amdsmi(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import multiprocessing, amdsmi\n"
+        "def count(_):\n"
+        "    amdsmi.amdsmi_init()\n"
+        "    return amdsmi.amdsmi_get_link_metrics(amdsmi.amdsmi_get_processor_handles()[0])['num_links']\n"
+        "if __name__ == '__main__':\n"
+        "    print(count(0), *(multiprocessing.get_context(how).Pool(1).map(count, [0]) for how in ('spawn', 'fork')))\n"
+    )
+    assert python("-m", "hopmap.amdsmi", tmp_path / "program.py", tree="example:mi300x") == "7 [7] [7]\n"

@@ -48,6 +48,7 @@ def host_link(session: Session, processor: Processor) -> KfdLink:
     )
     links = [link for link in node.links if link.direct and link.to in cpus]
     if not links:
+        _require_all_links(node)
         raise unsupported(f"{node.where} has no link to a CPU")
     return min(links, key=lambda link: link.weight)
 

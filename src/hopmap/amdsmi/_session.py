@@ -1,6 +1,7 @@
 """What lies between `amdsmi_init` and `amdsmi_shut_down`: one map, its processors, and a way to read more."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -84,6 +85,10 @@ class Session:
                     found.append(Processor(_FIRST_HANDLE + 16 * len(found), gpu, partition, kfd))
         return found
 
+    def forget_state(self) -> None:
+        """A forked child has neither the threads that fed the state, nor those that held its locks."""
+        self._state, self._lock, self.ended = {}, threading.Lock(), threading.Event()
+
     @cached_property
     def router(self) -> Router:
         return Router(self.node)
@@ -128,6 +133,16 @@ class Session:
 _lock = threading.Lock()
 _users = 0
 _session: Session | None = None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    if _session:
+        _session.forget_state()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def current() -> Session:

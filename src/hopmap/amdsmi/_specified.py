@@ -6,7 +6,7 @@ from typing import Any
 from hopmap.amdsmi import _pairs
 from hopmap.amdsmi._session import Processor, Session, current
 from hopmap.amdsmi._shared import NO_PEER, PORTS, one, two
-from hopmap.amdsmi._traffic import PcieTotals, XgmiErrors, XgmiRates, megabytes_per_s
+from hopmap.amdsmi._traffic import PcieTotals, XgmiErrors, XgmiRates, counted, megabytes_per_s
 from hopmap.amdsmi._types import AmdSmiLinkType, AmdSmiXgmiStatus, processor_handle, sure, unsupported
 from hopmap.discovery import amd_counters, amdgpu, pci, xgmi
 from hopmap.discovery.gpu_metrics import read_metrics
@@ -126,7 +126,9 @@ def amdsmi_get_xgmi_info(processor_handle: c_void_p) -> dict[str, int | None]:
         return {"xgmi_lanes": 0, "xgmi_hive_id": 0, "xgmi_node_id": 0, "index": 0}
 
     def number(name: str) -> int | None:
-        return known(session.read(gpu, lambda reader, folder: reader.peek(f"{folder}/{name}", natural)))
+        return known(
+            counted(session.read(gpu, lambda reader, folder: reader.peek(f"{folder}/{name}", natural)), name)
+        )
 
     table = known(session.read(gpu, read_metrics))
     return {
@@ -149,19 +151,20 @@ def amdsmi_get_link_metrics(processor_handle: c_void_p) -> dict[str, Any]:
     """Return `num_links` and eight `links`, the connected ones first.
 
     Each has the peer's `bdf`, its own `port`, `link_type`, `bit_rate` (Gb/s a lane), and `max_bandwidth`, `read`
-    and `write` in MB/s. The last two are means since the previous call, or over 0.1 s; None if not counted.
+    and `write` in MB/s. The last two are means since the previous call, or over 0.1 s.
+    A value that this GPU does not give is None, as all four are on an MI200.
     """
     session, processor = one(processor_handle)
     gpu, links = processor.gpu, []
     if gpu.hive is not None:
         peers = sure(session.read(gpu, amd_counters.read_xgmi_ports))
         before, after, seconds = session.state(XgmiRates, gpu).interval()
-        speed, width = sure(after.value("xgmi_link_speed")), sure(after.value("xgmi_link_width"))
+        speed, width = known(after.value("xgmi_link_speed")), known(after.value("xgmi_link_width"))
         links = [
             {
                 "bdf": sure(peer),
                 "bit_rate": speed,
-                "max_bandwidth": speed * width * 125,
+                "max_bandwidth": speed * width * 125 if speed and width else None,
                 "link_type": _pairs.LINK_XGMI,
                 "read": megabytes_per_s(before, after, seconds, "xgmi_read_data_acc", port),
                 "write": megabytes_per_s(before, after, seconds, "xgmi_write_data_acc", port),
@@ -194,6 +197,8 @@ def _link_states(session: Session, gpu: Gpu) -> tuple[list[tuple[float, int]], i
     ):
         speed, width = sure(table.value("pcie_link_speed")) / 10, table.value("pcie_link_width")
     now = sure(speed), sure(width)
+    if not all(now):
+        raise unsupported("the GPU reports no PCIe link")
     best_speed, best_width = known(port.max_speed) or now[0], known(port.max_width) or now[1]
     states = sorted({now, *((step, best_width) for step in SPEEDS if step <= best_speed)})
     return states, states.index(now)
@@ -231,13 +236,19 @@ def amdsmi_get_gpu_pci_replay_counter(processor_handle: c_void_p) -> int:
     """Return the PCIe replays since the driver loaded. Only a rise says that a link is bad now."""
     session, processor = one(processor_handle)
     gpu, table = processor.gpu, session.read(processor.gpu, read_metrics)
-    counted = table if isinstance(table, Unknown) else table.value("pcie_replay_count_acc")
-    if not isinstance(counted, Unknown):
-        return counted
-    count = sure(session.read(gpu, amd_counters.read_replays))
-    # On an MI300 the file has no counter behind it. An MI300A has no PCIe link, so its 0 is true.
-    if count == 0 and catalogue.product(gpu).dies and session.router.host_link(gpu.id) is None:
-        return sure(counted)
+    if isinstance(table, Unknown) and (table.missing or table.why == Why.UNSUPPORTED):
+        return sure(counted(session.read(gpu, amd_counters.read_replays), "pcie_replay_count"))
+    replays = sure(table).value("pcie_replay_count_acc")
+    if not isinstance(replays, Unknown):
+        return replays
+    count = sure(counted(session.read(gpu, amd_counters.read_replays), "pcie_replay_count"))
+    # Where the table has the field (MI300), the file has no counter behind it. An MI300A has no PCIe link, so its 0 is true.
+    if (
+        count == 0
+        and "pcie_replay_count_acc" in sure(table).fields
+        and session.router.host_link(gpu.id) is None
+    ):
+        return sure(replays)
     return count
 
 

@@ -15,6 +15,15 @@ from hopmap.source.interface import FRAME_SECONDS, error_code
 _PACKET_SECONDS = 1.0  # how long the driver counts for one reading of pcie_bw
 
 
+def counted(value: Maybe[int], where: str) -> Maybe[int]:
+    """All ones is how a driver says that it has no such value."""
+    return (
+        Unknown(Why.UNSUPPORTED, where, "it reads all ones")
+        if value in ((1 << 32) - 1, (1 << 64) - 1)
+        else value
+    )
+
+
 class PcieTotals:
     """Turns one-second packet counts into running byte totals.
 
@@ -30,7 +39,13 @@ class PcieTotals:
         self._received = self._sent = 0.0
 
     def _read(self) -> Maybe[tuple[int, int, int]]:
-        return self._session.read(self._gpu, amd_counters.read_pcie_packets, deadline_s=4 * _PACKET_SECONDS)
+        reading = self._session.read(
+            self._gpu, amd_counters.read_pcie_packets, deadline_s=4 * _PACKET_SECONDS
+        )
+        return next(
+            (no for count in known(reading) or () if isinstance(no := counted(count, "pcie_bw"), Unknown)),
+            reading,
+        )
 
     def _advance(self) -> None:
         now = time.monotonic()
@@ -129,7 +144,8 @@ class XgmiErrors:
         # The MI300's data fabric has no such register, but its RAS block counts the same errors.
         count = self._session.read(self._gpu, amd_counters.read_xgmi_ras_errors)
         self._counted = sure(status if isinstance(count, Unknown) and count.missing else count)
-        return min(2, max(0, self._counted - self._forgiven))
+        self._forgiven = min(self._forgiven, self._counted)  # the count starts again when the driver reloads
+        return min(2, self._counted - self._forgiven)
 
     def status(self) -> int:
         with self._lock:

@@ -191,7 +191,9 @@ def _made_up_state(handle: c_void_p) -> int:
     table = sure(_read(handle, read_metrics))
     state = sure(table.value("pcie_link_speed")) / 10, sure(table.value("pcie_link_width"))
     if state not in _MADE_UP_STATES:
-        raise unsupported("AMD's library knows no link faster than Gen4; hopmap.amdsmi does")
+        raise unsupported(
+            f"AMD's library has no entry for {state[0]:g} GT/s x{state[1]}; its table ends at Gen4 x16"
+        )
     return _MADE_UP_STATES.index(state)
 
 
