@@ -11,19 +11,24 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # importing typing would double the start-up of a rank
 if TYPE_CHECKING:
+    from hopmap.api.auditing import audit
     from hopmap.api.bench import bench_latency, bench_memory
     from hopmap.api.identity import gpus
     from hopmap.api.mapping import load
     from hopmap.api.paths import path
+    from hopmap.api.placing import place
     from hopmap.api.snapshots import diff, snapshot
     from hopmap.api.verdicts import check, doctor
     from hopmap.errors import HopmapError, InputError, UnavailableError
+    from hopmap.model.job import Audit
     from hopmap.model.node import Node
+    from hopmap.model.plan import Plan
     from hopmap.model.results import Checkup, Comparison, Finding, Measurement, Route
     from hopmap.model.unknown import Unknown
     from hopmap.model.visibility import Visibility
 
 __all__ = [
+    "Audit",
     "Checkup",
     "Comparison",
     "Finding",
@@ -31,10 +36,12 @@ __all__ = [
     "InputError",
     "Measurement",
     "Node",
+    "Plan",
     "Route",
     "UnavailableError",
     "Unknown",
     "Visibility",
+    "audit",
     "bench_latency",
     "bench_memory",
     "check",
@@ -43,6 +50,7 @@ __all__ = [
     "gpus",
     "load",
     "path",
+    "place",
     "snapshot",
 ]
 
@@ -51,6 +59,10 @@ _HOMES = {
     "api.identity": ("gpus",),
     "api.snapshots": ("diff", "snapshot"),
     "model.visibility": ("Visibility",),
+    "api.placing": ("place",),
+    "api.auditing": ("audit",),
+    "model.job": ("Audit",),
+    "model.plan": ("Plan",),
     "api.mapping": ("load",),
     "api.paths": ("path",),
     "api.verdicts": ("check", "doctor"),

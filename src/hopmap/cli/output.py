@@ -25,7 +25,7 @@ def write(data: bytes) -> None:
         raise UnavailableError(f"cannot write the output: {error.strerror}") from None
 
 
-def save(path: str, data: bytes, source: str | None) -> None:
+def save(path: str, data: bytes, source: str | None, executable: bool = False) -> None:
     """Write a file, or standard output for `-`. `source` is the input, which must not be written over."""
     if path == "-":
         return write(data)
@@ -34,7 +34,7 @@ def save(path: str, data: bytes, source: str | None) -> None:
     source = source or os.environ.get("HOPMAP_INPUT")
     if source and os.path.isfile(source) and os.path.exists(path) and os.path.samefile(source, path):
         raise InputError(f"{path} is the input: choose another name for the output")
-    return write_atomically(path, data)
+    return write_atomically(path, data, executable)
 
 
 def json_bytes(document: Json) -> bytes:

@@ -54,7 +54,7 @@ class Reader:
         if isinstance(data, Unknown):
             return data
         # A lone newline is an empty list. No bytes at all is how archives store a failed read.
-        if not data:
+        if not data.strip(b"\0"):
             return Unknown(Why.UNREPORTED, path, "the file is empty")
         text = data.decode(errors="replace").strip("\0\ufeff \t\r\n")
         try:

@@ -183,6 +183,9 @@ def _describe_gpu(gpu: Gpu, element: Element, devices: list[Element], owners: Ow
         compute_mode=mode,
         memory_mode=UNSET if entry.dies else None,
         partitions=partitions,
+        opencl_index=min(
+            (n for name, own in back_ends.items() if "opencl" in name for n, _ in own), default=None
+        ),
     )
 
 

@@ -167,6 +167,7 @@ class Gpu(Struct, frozen=True):
 
     `memory_numa` is the node that is its memory: its own on Grace Hopper, the host's on an MI300A.
     `pcie_levels` are the (GT/s, lanes) steps between which its driver moves the link.
+    `opencl_index` is hwloc's only record of the order in which a runtime numbers the GPUs.
     """
 
     address: str
@@ -187,6 +188,7 @@ class Gpu(Struct, frozen=True):
     busy_percent: Maybe[int] = UNSET
     pcie_levels: tuple[tuple[float, int], ...] = ()
     lost: str | None = None
+    opencl_index: int | None = None
 
     @property
     def vendor(self) -> Maybe[str]:

@@ -1,0 +1,92 @@
+"""`hopmap place`."""
+
+from typing import Any
+
+import click
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.placement.request import MAX_RANKS, MPI_LIBRARIES, NETWORK_STACKS, ORDERS, PARTITION_MODES
+
+_KINDS = ("flux", "srun", "mpirun", "torchrun", "sh", "plan")
+_COUNT, _AMOUNT = click.IntRange(1, MAX_RANKS), click.IntRange(0, MAX_RANKS)
+
+
+def _choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+@click.command("place")
+@click.argument("program", nargs=-1)
+@click.option("-n", "--ranks", type=_COUNT, metavar="N", help="Ranks on one node. Default: one for each GPU.")
+@click.option("--cpus", metavar="LIST", help="The usable CPUs, such as 1-7,9-15. Default: the job's.")
+@click.option(
+    "--reserve-per-l3", type=_AMOUNT, default=0, metavar="N", help="Keep the first N cores of each L3 free."
+)
+@click.option(
+    "--threads", type=_COUNT, metavar="N", help="Threads a rank. Default: OMP_NUM_THREADS, else one a CPU."
+)
+@click.option(
+    "--smt", type=_COUNT, default=1, metavar="N", help="Hardware threads to use on each core. Default: 1."
+)
+@click.option(
+    "--order", type=_choice(*ORDERS), default="gpu", help="Number ranks by GPU (default) or by NUMA node."
+)
+@click.option("--gpus", type=_AMOUNT, metavar="N", help="Use only the N best-connected GPUs or partitions.")
+@click.option("--all-visible", is_flag=True, help="Leave all GPUs visible, with the rank's own first.")
+@click.option(
+    "--partition", type=_choice(*PARTITION_MODES), help="Plan for this MI300 mode, whichever the node is in."
+)
+@click.option(
+    "--gpu-aware-mpi", type=_choice(*MPI_LIBRARIES), help="Set what this MPI needs to send GPU buffers."
+)
+@click.option("--xnack", is_flag=True, help="Set HSA_XNACK=1, so that AMD GPUs reach ordinary allocations.")
+@click.option(
+    "--nic", type=_choice(*NETWORK_STACKS), help="Make this network stack use each rank's nearest NIC."
+)
+@click.option(
+    "--emit", "kind", type=_choice(*_KINDS), help="Print a script, a launch line or a plan file instead."
+)
+@click.option("--nodes", type=_COUNT, default=1, metavar="N", help="With --emit: the number of nodes.")
+@click.option(
+    "--mpi", type=_choice("openmpi", "mpich"), default="openmpi", help="With --emit mpirun: whose mpirun."
+)
+@click.option(
+    "--flux-option",
+    type=_choice("gpumode", "amd-gpumode"),
+    default="gpumode",
+    help="With --emit flux: how the site takes the partition mode.",
+)
+@click.option("-o", "--output", "path", metavar="FILE", default="-", help="With --emit: write to a file.")
+@options.input_option
+@options.json_option
+def command(
+    program: tuple[str, ...], kind: str | None, nodes: int, mpi: str, flux_option: str, path: str,
+    source: str | None, as_json: bool, **wishes: Any,
+) -> None:  # fmt: skip
+    """Plan where the ranks of a job go on a node.
+
+    Each rank gets CPUs, OpenMP threads, memory nodes, GPUs and its nearest NIC. With --emit, give the program
+    after "--": hopmap place -n 4 --emit srun -- ./app --size 9
+    """
+    if kind is None and (program or path != "-"):
+        raise click.UsageError("A program and -o need --emit. To run a program, use hopmap-exec.")
+    node = hopmap.load(source)
+    plan = hopmap.place(node, **wishes)
+    text = None
+    if kind:
+        from hopmap.placement.launch_lines import emit
+
+        text = emit(plan, kind, program, nodes=nodes, mpi=mpi, flux_option=flux_option)
+        if path != "-" or not as_json:
+            output.save(
+                path, text.encode(errors="surrogateescape"), source, executable=kind in ("sh", "flux")
+            )
+    if as_json:
+        from hopmap.report.plan_json import place_document
+
+        output.print_json(place_document(node, plan) | {"emitted": text})
+    elif kind is None:
+        from hopmap.report.plan_text import plan_lines
+
+        output.print_lines(plan_lines(node, plan))

@@ -1,0 +1,141 @@
+"""The GPUs and partitions that a job may use, with the numbers that their runtime gives them."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hopmap.errors import InputError
+from hopmap.model import catalogue, wording
+from hopmap.model.node import UNSET, Gpu, Node, Partition
+from hopmap.model.pci_ids import is_integrated
+from hopmap.model.plan import RankGpu
+from hopmap.model.unknown import Unknown, known
+from hopmap.model.visibility import VARIABLES, Visibility, visibility
+from hopmap.placement.cpus import grouped
+
+# The compute modes that the kernel accepts, by the number of dies (aqua_vanjaram.c).
+_MODES = {4: ("SPX", "DPX", "CPX"), 6: ("SPX", "TPX", "CPX"), 8: ("SPX", "DPX", "QPX", "CPX")}
+
+
+class Device(Struct, frozen=True, eq=False):
+    """A partition that a rank can get. `ordinal` is its runtime's number for it while no variable is set."""
+
+    gpu: Gpu
+    partition: Partition
+    ordinal: int
+
+    @property
+    def reference(self) -> RankGpu:
+        name = self.partition.id if len(self.gpu.partitions) > 1 else self.gpu.id
+        return RankGpu(name, self.gpu.address, self.partition.index)
+
+
+class Devices(Struct, frozen=True):
+    """`gpus` are all those of `vendor`, and `usable` what this job has of them."""
+
+    vendor: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    usable: tuple[Device, ...] = ()
+    assumed_order: bool = False
+
+
+def _probe_order(gpu: Gpu) -> tuple[int, int]:
+    """Sort AMD GPUs by the best evidence of KFD's order: itself, OpenCL's number, SMI's, or the address."""
+    first = gpu.partitions[0]
+    evidence = (known(first.kfd_node), gpu.opencl_index, known(first.smi_index), 0)
+    return next((rank, number) for rank, number in enumerate(evidence) if number is not None)
+
+
+def in_mode(node: Node, mode: str) -> Node:
+    """Return the node as it would be in another compute mode."""
+    divisible = [gpu for gpu in node.gpus if gpu.vendor == "amd" and catalogue.product(gpu).dies]
+    if not divisible:
+        raise InputError("this node has no GPU with partition modes (an AMD MI300): leave out --partition")
+    order = sorted(divisible, key=_probe_order)
+    changed = {}
+    for gpu in divisible:
+        entry = catalogue.product(gpu)
+        if mode not in (modes := _MODES[entry.dies or 0]):
+            raise InputError(f"an {entry.name} has no mode {mode}: choose from {', '.join(modes)}")
+        count = catalogue.partition_count(mode, entry.dies) or 1
+        if gpu.compute_mode != mode or len(gpu.partitions) != count:
+            partitions = tuple(
+                Partition(index, f"{gpu.id}.{index}", kfd_node=UNSET) for index in range(count)
+            )
+            changed[gpu.id] = replace(
+                gpu, compute_mode=mode, partitions=partitions, opencl_index=order.index(gpu)
+            )
+    if not changed:
+        return node
+    gpus = tuple(changed.get(gpu.id, gpu) for gpu in node.gpus)
+    return replace(node, gpus=gpus, peer_reports=(), allowed=replace(node.allowed, devices=()))
+
+
+def _with_order(node: Node, gpus: list[Gpu]) -> tuple[Node, bool]:
+    """Make up KFD numbers for permitted partitions that lack them. Say whether that was needed."""
+    denied = {entry.partition for entry in node.allowed.devices if entry.permitted is False}
+    if all(known(p.kfd_node) is not None or p.id in denied for gpu in gpus for p in gpu.partitions):
+        return node, False
+    numbered = [
+        replace(gpu, partitions=tuple(replace(p, kfd_node=64 * position + p.index) for p in gpu.partitions))
+        for position, gpu in enumerate(sorted(gpus, key=_probe_order))
+    ]
+    return replace(node, gpus=tuple(numbered)), True
+
+
+def _inherited(environment: Mapping[str, str], vendor: str) -> dict[str, str]:
+    masks = {name: environment[name] for name in VARIABLES if name in environment}
+    if vendor == "nvidia":  # plans number NVIDIA's GPUs by address, as schedulers do
+        return masks | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # Slurm gives every variable the same list. Stacked they would select nothing, but it means one filter.
+    rocr = masks.get("ROCR_VISIBLE_DEVICES")
+    return {name: value for name, value in masks.items() if name == "ROCR_VISIBLE_DEVICES" or value != rocr}
+
+
+def _cuda_selection(seen: Visibility, gpus: list[Gpu], masks: dict[str, str]) -> set[str]:
+    """Return what a job has of NVIDIA's devices. One process sees one MIG instance, but a job may have many."""
+    step = next((step for step in seen.steps if step.variable), seen.steps[0])
+    if isinstance(step.left, Unknown):
+        raise InputError(f"CUDA_VISIBLE_DEVICES holds UUIDs, and the input has none ({step.left}): unset it")
+    if masks.get("CUDA_VISIBLE_DEVICES", "").lstrip().startswith("MIG-"):
+        return set(step.left)
+    return {p.id for gpu in gpus if gpu.partitions[0].id in step.left for p in gpu.partitions}
+
+
+def find_devices(node: Node, environment: Mapping[str, str], notes: list[str]) -> Devices:
+    runnable = [gpu for gpu in node.gpus if gpu.vendor in ("amd", "nvidia")]
+    vendors = grouped([gpu for gpu in runnable if not is_integrated(gpu)] or runnable, lambda gpu: gpu.vendor)
+    wanted = max(vendors, key=len, default=[])
+    if others := [gpu.id for gpu in node.gpus if gpu not in wanted and not is_integrated(gpu)]:
+        notes.append(f"No rank gets {wording.names(others)}: a plan uses the HIP or CUDA GPUs of one vendor.")
+    if not wanted:
+        return Devices()
+    vendor = known(wanted[0].vendor) or ""
+    gpus = [gpu for gpu in runnable if gpu.vendor == vendor]  # integrated ones have numbers too
+    seen_node, assumed = _with_order(node, gpus) if vendor == "amd" else (node, False)
+    masks = _inherited(environment, vendor)
+    seen = visibility(
+        replace(seen_node, gpus=tuple(g for g in seen_node.gpus if g.vendor == vendor)), masks, True
+    )
+    ordinals = {name: number for number, name in enumerate(known(seen.steps[0].left) or ())}
+    visible = {device.partition.id for device in seen.devices if device.visible is True}
+    working = {
+        device.partition.id for device in seen.devices if device.present and device.permitted is not False
+    }
+    if vendor == "nvidia":
+        visible = _cuda_selection(seen, wanted, masks)
+    usable = [
+        Device(gpu, partition, ordinals.get(partition.id, ordinals.get(gpu.partitions[0].id, 0)))
+        for gpu in wanted
+        for partition in gpu.partitions
+        if partition.id in working and partition.id in visible
+    ]
+    total = sum(len(gpu.partitions) for gpu in wanted)
+    if len(usable) < total:
+        causes = [f"{name}={masks[name]}" for name in VARIABLES if name in masks]
+        causes += ["its cgroup or driver"] * (len(working) < total)
+        notes.append(
+            f"This job has {len(usable) or 'none'} of the {total} GPUs, because of {' and '.join(causes)}."
+        )
+    return Devices(vendor, tuple(gpus), tuple(usable), assumed and bool(usable))

@@ -1,0 +1,102 @@
+"""The environment of a rank. Beyond OpenMP and the GPU list, nothing is set unless it is asked for."""
+
+import re
+from collections.abc import Sequence
+
+from hopmap.errors import InputError
+from hopmap.model.cpusets import format_list
+from hopmap.model.node import Nic, Node
+from hopmap.model.unknown import known
+from hopmap.placement.devices import Device, Devices
+from hopmap.placement.request import Request
+
+# Each of these would index what ROCR_VISIBLE_DEVICES leaves.
+_STACKED_ON_ROCR = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+
+
+def openmp(threads: int) -> dict[str, str]:
+    # No explicit CPU list in OMP_PLACES: some runtimes read one as relative to the mask.
+    return {"OMP_NUM_THREADS": str(threads), "OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}
+
+
+def gpu_list(
+    node: Node, vendor: str | None, visible: Sequence[Device]
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return the variables to set and to unset so that a runtime sees these devices, in this order."""
+    if not visible:
+        return {}, ()
+    ordinals = ",".join(str(device.ordinal) for device in visible)
+    if vendor == "amd":
+        return {"ROCR_VISIBLE_DEVICES": ordinals}, _STACKED_ON_ROCR
+    if visible[0].gpu.compute_mode == "MIG":
+        uuid = known(visible[0].partition.uuid)
+        if uuid is None or node.origin.redacted:
+            raise InputError(
+                "a MIG instance can be selected only by its UUID, which this file hides: "
+                "plan on the node, or take the snapshot with --keep-identifiers"
+            )
+        ordinals = uuid
+    return {"CUDA_VISIBLE_DEVICES": ordinals, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, ()
+
+
+def switches(request: Request, devices: Devices, notes: list[str]) -> dict[str, str]:
+    """Return what GPU-aware MPI and XNACK need, if they were asked for."""
+    variables = {}
+    if request.xnack:
+        if devices.vendor != "amd" or not devices.usable:
+            raise InputError("HSA_XNACK is for AMD GPUs, and this job has none: leave out --xnack")
+        variables["HSA_XNACK"] = "1"
+    if request.gpu_aware_mpi:
+        if not devices.usable:
+            raise InputError("this job has no GPU: leave out --gpu-aware-mpi")
+        names = {
+            "cray": "MPICH_GPU_SUPPORT_ENABLED",
+            "mpich": "MPIR_CVAR_ENABLE_GPU",
+            "mvapich": "MVP_ENABLE_GPU",
+            "mvapich2": "MV2_USE_ROCM" if devices.vendor == "amd" else "MV2_USE_CUDA",
+        }
+        variables[names[request.gpu_aware_mpi]] = "1"
+        if request.gpu_aware_mpi == "cray":
+            library = "libmpi_gtl_hsa" if devices.vendor == "amd" else "libmpi_gtl_cuda"
+            notes.append(f"The program is linked with {library}. Without it, Cray MPICH aborts at start.")
+    return variables
+
+
+def _cxi_number(nic: Nic, notes: list[str]) -> str:
+    if nic.kind != "slingshot":
+        raise InputError(f"{nic.id} is no Slingshot NIC: use --nic ucx or --nic nccl")
+    if not any(name.startswith("cxi") for name in nic.names):
+        notes.append(
+            "Each Slingshot interface has the number of its cxi device; the input does not name those."
+        )
+    name = next((name for name in nic.names if name.startswith("cxi")), nic.id)
+    match = re.search(r"\d+$", name)
+    if match is None:
+        raise InputError(f"the input does not tell which cxi device {nic.id} is: leave out --nic")
+    return match[0]
+
+
+def nic_choice(stack: str | None, nics: Sequence[Nic | None], notes: list[str]) -> list[dict[str, str]]:
+    """Return for each rank what makes a network stack use its NIC."""
+    chosen = [nic for nic in nics if nic]
+    if stack is None:
+        return [{} for _ in nics]
+    if len(chosen) < len(nics):
+        raise InputError("the input shows no NIC that is up, or not where it is: leave out --nic")
+    if stack == "cray":
+        users: dict[str, list[int]] = {}
+        for rank, nic in enumerate(chosen):
+            users.setdefault(_cxi_number(nic, notes), []).append(rank)
+        mapping = ";".join(f"{number}:{format_list(ranks)}" for number, ranks in sorted(users.items()))
+        return [{"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": mapping} for _ in chosen]
+    return [_one_nic(stack, nic, notes) for nic in chosen]
+
+
+def _one_nic(stack: str, nic: Nic, notes: list[str]) -> dict[str, str]:
+    if stack == "cxi":
+        return {"FI_CXI_DEVICE_NAME": f"cxi{_cxi_number(nic, notes)}"}
+    verbs = nic.rdma and nic.kind != "slingshot"
+    if stack == "nccl":  # without the "=", mlx5_1 would also match mlx5_10
+        return {"NCCL_IB_HCA" if verbs else "NCCL_SOCKET_IFNAME": f"={nic.id}"}
+    port = next((port.name for port in nic.ports if port.up is not False and ":" in port.name), f"{nic.id}:1")
+    return {"UCX_NET_DEVICES": port if verbs else nic.id}
