@@ -92,8 +92,8 @@ def _srun(plan: Plan, program: Sequence[str], nodes: int) -> list[str]:
     binds_memory = all(rank.numa for rank in plan.ranks)
     if binds_memory:
         options.append(f"--mem-bind=mask_mem:{_masks(rank.numa for rank in plan.ranks)}")
-    # With more tasks than cores, Slurm refuses the step unless told that this is meant.
-    if sum(rank.cores for rank in plan.ranks) > len({cpu for rank in plan.ranks for cpu in rank.cpus}):
+    # With more tasks than CPUs, Slurm refuses the step unless told that this is meant.
+    if count > len({cpu for rank in plan.ranks for cpu in rank.cpus}):
         options.append("--overcommit")
     allocation = f"sbatch or salloc --nodes={nodes} --exclusive"
     if gpus:
@@ -133,7 +133,7 @@ def _torchrun(plan: Plan, program: Sequence[str], nodes: int) -> list[str]:
         advice.append("Every rank sees all the job's GPUs, and its own is device LOCAL_RANK.")
     elif any(rank.gpus for rank in plan.ranks):
         advice.append(
-            "A rank's GPU is device 0, not LOCAL_RANK: a list of devices cannot name a shared one twice."
+            "A rank's GPU is device 0, not LOCAL_RANK: one list cannot hold shared GPUs or MIG instances."
         )
     start = f"torchrun {meeting} --nproc-per-node={len(plan.ranks)} --no-python"
     return [*_comments(plan, *advice), _line(start, place_rank(plan, "LOCAL_RANK", envs=envs), program)]
@@ -164,7 +164,8 @@ def _indexed_by_local_rank(plan: Plan) -> list[dict[str, str]]:
         return []
     lists = [rank.env[name].split(",") for rank in plan.ranks]
     first = [devices[0] for devices in lists]
-    if len(set(first)) < len(first):
+    # A list cannot name a device twice, and CUDA gives a process only one MIG instance of its list.
+    if len(set(first)) < len(first) or first[0].startswith("MIG-"):
         return []
     merged = ",".join(dict.fromkeys([*first, *(device for devices in lists for device in devices)]))
     return [rank.env | {name: merged} for rank in plan.ranks]
