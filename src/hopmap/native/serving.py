@@ -1,0 +1,28 @@
+"""The worker's side of `Child`: answers JSON lines until its parent closes the pipe."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from hopmap.errors import HopmapError
+
+
+def serve(handlers: Mapping[str, Callable[..., Any]]) -> None:
+    """Answer each `[name, *arguments]` with `{"value": ...}`, or with `{"error": "why"}`."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and ends this process
+    # A runtime may print. Replies get a descriptor of their own.
+    with open(os.dup(1), "wb", buffering=0) as replies:
+        os.dup2(2, 1)
+        for line in sys.stdin.buffer:
+            name, *args = msgspec.json.decode(line)
+            try:
+                reply = {"value": handlers[name](*args)}
+            except HopmapError as error:
+                reply = {"error": str(error)}
+            except Exception as error:  # a binding's own error, which the parent reports in one line
+                reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+            replies.write(msgspec.json.encode(reply) + b"\n")
