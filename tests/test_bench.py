@@ -12,12 +12,12 @@ import pytest
 
 import hopmap
 from hopmap.benchmarks import memory, stream
-from hopmap.benchmarks.arena import Arena
 from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.passes import Setup
 from hopmap.benchmarks.workspace import Workspace
 from hopmap.diagnosis import diagnose
 from hopmap.native import kernels
+from hopmap.native.arena import Arena
 from hopmap.native.kernels import Action, Part
 from tests.builder.host import Machine
 from tests.support import HOPMAP, ROOT, in_tree, need, run, run_json

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
-from hopmap.benchmarks.arena import Arena
 from hopmap.benchmarks.host import Host
 from hopmap.model import wording
 from hopmap.model.unknown import Maybe, Unknown, known
+from hopmap.native.arena import Arena
 
 
 class Workspace:
