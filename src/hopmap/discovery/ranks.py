@@ -6,16 +6,24 @@ parent's, which also tells the innermost of nested launchers, and its program is
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from hopmap.discovery.processes import Stat, parse_stat, read_environment, read_words
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError
+from hopmap.launch.identity import LAUNCHERS, local_rank
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
-# Each launcher's variables: the local rank, the local size, the global rank, and those that name the job.
-_LAUNCHERS: dict[str, tuple[str, str, str, tuple[str, ...]]] = {}
+# The variables that tell one job of a launcher from another. Hydra has none.
+_JOB_NAMES = {
+    "torchrun": ("TORCHELASTIC_RUN_ID", "MASTER_PORT"),
+    "openmpi": ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    "pals": ("PALS_APID",),
+    "flux": ("FLUX_JOB_ID",),
+    "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+}
 _SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "ash"))
 _WRAPPERS = frozenset(
     [
@@ -56,32 +64,8 @@ _WRAPPERS = frozenset(
     ]
 )
 _DAEMONS = frozenset(
-    [
-        "mpirun",
-        "mpiexec",
-        "orterun",
-        "orted",
-        "prterun",
-        "prted",
-        "prte",
-        "hydra_pmi_proxy",
-        "srun",
-        "slurmstepd",
-        "flux",
-        "flux-shell",
-        "flux-broker",
-        "flux-imp",
-        "flux-job",
-        "torchrun",
-        "pt_elastic",
-        "palsd",
-        "aprun",
-        "jsrun",
-        "jsmd",
-        "mpirun_rsh",
-        "mpispawn",
-    ]
-)
+    ("mpiexec", "mpirun_rsh", "srun", "aprun", "jsrun", "flux", "flux-broker", "flux-imp", "flux-job"),
+).union(*(launcher.parents for launcher in LAUNCHERS))
 
 
 class Member(Struct, frozen=True):
@@ -100,29 +84,31 @@ class Launch(Struct, frozen=True):
     size: int
 
 
+class _Mark(Struct, frozen=True):
+    """What one launcher's variables say about a process."""
+
+    rank: int
+    size: int | None
+    global_rank: str | None
+    job: tuple[str, ...]
+
+
 class _Seen(Struct, frozen=True):
     stat: Stat
     command: tuple[str, ...]
-    marks: Maybe[dict[str, tuple[str, ...]]]  # by launcher, the values of its variables
+    marks: dict[str, _Mark]
 
 
-def _marks(environment: dict[str, str]) -> dict[str, tuple[str, ...]]:
-    marks = {
-        launcher: tuple(environment.get(name, "") for name in (local, size, world, *job))
-        for launcher, (local, size, world, job) in _LAUNCHERS.items()
-        if _number(environment.get(local, "")) is not None
-    }
-    # A batch script has SLURM_LOCALID too, but is in no step.
-    if "SLURM_JOB_ID" in environment and not any(name.startswith("SLURM_STEP") for name in environment):
-        marks.pop("slurm", None)
+def _marks(environment: dict[str, str]) -> dict[str, _Mark]:
+    marks = {}
+    for launcher in LAUNCHERS:
+        with suppress(InputError):  # it is not a rank of this launcher
+            found = local_rank(environment, launcher=launcher.name)
+            job = tuple(
+                environment[name] for name in _JOB_NAMES.get(launcher.name, ()) if name in environment
+            )
+            marks[launcher.name] = _Mark(found.rank, found.size, environment.get(launcher.global_rank), job)
     return marks
-
-
-def _number(text: str) -> int | None:
-    try:
-        return natural(text)
-    except ValueError:
-        return None
 
 
 class ProcessTable:
@@ -140,10 +126,10 @@ class ProcessTable:
                 environment = read_environment(reader, pid)
                 if isinstance(environment, Unknown) and environment.why == Why.DENIED:
                     self.unreadable.append(environment)
-                marks = environment if isinstance(environment, Unknown) else _marks(environment)
+                marks = _marks(known(environment) or {})
                 self._seen[pid] = _Seen(stat, known(read_words(reader, f"/proc/{pid}/cmdline")) or (), marks)
-        own = _number(known(reader.source.readlink("/proc/self")) or "")
-        self._own = set(self._lineage(own or 0))
+        own = known(reader.source.readlink("/proc/self")) or ""
+        self._own = set(self._lineage(int(own) if own.isdecimal() else 0))
 
     def _lineage(self, pid: int) -> Iterator[int]:
         """Yield a process and its ancestors. Ids reused during the scan could make a loop."""
@@ -155,20 +141,20 @@ class ProcessTable:
 
     def _is(self, pid: int, programs: frozenset[str]) -> bool:
         seen = self._seen[pid]
-        names = (seen.stat.name, *(word.rpartition("/")[2].lstrip("-") for word in seen.command[:1]))
-        if programs is _DAEMONS and {"torch.distributed.run", "torch.distributed.launch"} & {
-            *seen.command[:4]
-        }:
-            return True
-        return any(name.partition(".")[0] in programs for name in names)
+        words = [word.rpartition("/")[2].lstrip("-") for word in seen.command[:3]]
+        # A script follows its interpreter: python torchrun, python -m torch.distributed.run.
+        scripted = seen.command[1:2] == ("-m",)
+        script = words[1 + scripted : 2 + scripted] if words and words[0].startswith("python") else []
+        names = (seen.stat.name, *words[:1])
+        return not programs.isdisjoint((*names, *script, *(name.partition(".")[0] for name in names)))
 
     def _origin(self, pid: int) -> tuple[int, str] | None:
         """Return where a process's rank begins, and the launcher that began it."""
-        marks = known(self._seen[pid].marks)
+        marks = self._seen[pid].marks
         for step in self._lineage(pid) if marks else ():
             parent = self._seen.get(self._seen[step].stat.parent)
-            above = (known(parent.marks) if parent else None) or {}
-            for launcher, values in (marks or {}).items():
+            above = parent.marks if parent else {}
+            for launcher, values in marks.items():
                 if above.get(launcher) != values:
                     return step, launcher
         return None
@@ -190,41 +176,58 @@ class ProcessTable:
 
     def _job_of(self, root: int, launcher: str) -> tuple[object, ...]:
         """Return what the ranks of one job have in common: its name, or else the process that started them."""
-        _, _, _, *names = (known(self._seen[root].marks) or {})[launcher]
-        if any(names):
+        if names := self._seen[root].marks[launcher].job:
             return launcher, *names
         above = [pid for pid in self._lineage(root) if pid != root]
         return launcher, next((p for p in above if not self._is(p, _SHELLS | _WRAPPERS)), None)
 
-    def _launch(
-        self, launcher: str | None, ranks: Sequence[tuple[int, tuple[str, ...]]], size: int
-    ) -> Launch:
-        members = [Member(pid, self._stat(pid), _number(marks[0])) for pid, marks in ranks]
-        size = max(size, len(ranks), *(_number(marks[1]) or 0 for _, marks in ranks))
-        return Launch(launcher, tuple(sorted(members, key=lambda m: (m.rank or 0, m.pid))), size)
-
     def _stat(self, pid: int) -> Stat:
         return known(self._stats[pid]) or Stat("?", "?", 0, False, 0, -1)
 
-    def launches(self) -> list[Launch]:
-        """Return every job that has a visible rank."""
+    def _families(self) -> dict[tuple[int, str], list[int]]:
+        """Return the processes of each rank, by its origin. A rank that launches ranks gives way to them."""
         families: dict[tuple[int, str], list[int]] = {}
         for pid in self._seen:
             if origin := self._origin(pid):
                 families.setdefault(origin, []).append(pid)
-        launchers = {up for root, _ in families for up in self._lineage(root) if up != root}
-        jobs: dict[tuple[object, ...], list[tuple[int, tuple[str, ...]]]] = {}
+        nested: dict[tuple[int, str], list[tuple[int, str]]] = {}
+        for root, launcher in families:
+            parent = self._seen[root].stat.parent
+            if parent in self._seen and (outer := self._origin(parent)):
+                nested.setdefault(outer, []).append((root, launcher))
+        dropped = set()
+        for outer, inner in nested.items():
+            # A program that sets LOCAL_RANK for itself hands it to its workers, and has launched nothing.
+            alone = len({(launcher, self._seen[root].marks[launcher]) for root, launcher in inner}) == 1
+            helpers = (
+                alone and inner[0][1] != outer[1] and not any(self._is(p, _DAEMONS) for p in families[outer])
+            )
+            dropped.update(inner if helpers and self._program(families[outer]) else [outer])
+        return {origin: family for origin, family in families.items() if origin not in dropped}
+
+    def launches(self) -> list[Launch]:
+        """Return every job that has a visible rank, oldest first."""
+        jobs: dict[tuple[object, ...], list[tuple[int, _Mark]]] = {}
         repeats = Counter[tuple[object, ...]]()
-        for (root, launcher), family in sorted(families.items(), key=lambda f: self._stat(f[0][0]).started):
-            program = None if root in launchers else self._program(family)
-            if program is None:
-                continue
-            job, marks = self._job_of(root, launcher), (known(self._seen[root].marks) or {})[launcher]
-            repeats[job, marks] += 1
-            # A rank seen twice is a helper that it left behind, or else belongs to a second job without a name.
-            if repeats[job, marks] == 1 or not any(marks[3:]):
-                jobs.setdefault((*job, repeats[job, marks]), []).append((program, marks))
-        return [self._launch(str(job[0]), ranks, 0) for job, ranks in jobs.items()]
+        for (root, launcher), family in sorted(
+            self._families().items(), key=lambda f: self._stat(f[0][0]).started
+        ):
+            if (program := self._program(family)) is not None:
+                job, mark = self._job_of(root, launcher), self._seen[root].marks[launcher]
+                repeats[job, mark] += 1
+                # A rank seen twice is a helper that it left behind, or else belongs to a second job without a name.
+                if repeats[job, mark] == 1 or not mark.job:
+                    jobs.setdefault((*job, repeats[job, mark]), []).append((program, mark))
+        return [
+            Launch(
+                str(job[0]),
+                tuple(
+                    Member(pid, self._stat(pid), m.rank) for pid, m in sorted(ranks, key=lambda r: r[1].rank)
+                ),
+                max(len(ranks), *(mark.size or 0 for _, mark in ranks)),
+            )
+            for job, ranks in jobs.items()
+        ]
 
     def named(self, pids: Sequence[int]) -> list[Launch]:
         """Return the jobs of some processes. A launcher or a wrapper stands for the ranks below it."""
@@ -242,5 +245,5 @@ class ProcessTable:
             for launch in found
             if (members := tuple(member for member in launch.members if member.pid in wanted))
         ]
-        others = [(pid, ("", "")) for pid in sorted(wanted - programs)]
-        return launches + ([self._launch(None, others, 0)] if others else [])
+        others = tuple(Member(pid, self._stat(pid), None) for pid in sorted(wanted - programs))
+        return launches + ([Launch(None, others, len(others))] if others else [])

@@ -1,0 +1,29 @@
+"""`hopmap audit`."""
+
+import click
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.report.audit_json import audit_document
+from hopmap.report.audit_text import audit_lines
+
+
+@click.command("audit")
+@click.argument("pids", nargs=-1, type=click.IntRange(min=1), metavar="[PID]...")
+@click.option("-i", "--input", "source", hidden=True)  # so that a saved node is refused with the reason
+@options.json_option
+@options.all_option
+@options.fail_on_option
+def command(pids: tuple[int, ...], source: str | None, as_json: bool, everything: bool, fail_on: str) -> int:
+    """Say whether a running job is where it should be.
+
+    It shows each rank's cores, threads, memory, GPUs and nearest NIC, what is wrong, and a launch line that
+    mends it. Without PIDs it finds the ranks by their launcher's variables. It changes nothing.
+    """
+    node = hopmap.load(source)
+    audit = hopmap.audit(node, pids)
+    if as_json:
+        output.print_json(audit_document(node, audit))
+    else:
+        output.print_lines(audit_lines(node, audit, everything))
+    return options.exit_status(audit.findings, fail_on)
