@@ -141,10 +141,10 @@ def _place(options: dict[str, str], environ: dict[str, str], planner: "Planner")
         _say(f"warning: rank {identity.rank} {warning}")
     environ = program_environment(environ, identity, rank.env | selection)
     if "-v" in options or "--verbose" in options:
-        shown = [f"{name}={environ[name]}" for name in ("OMP_NUM_THREADS", *MASKS) if name in environ]
+        shown = [f", {name}={environ[name]}" for name in ("OMP_NUM_THREADS", *MASKS) if name in environ]
         _say(
             f"rank {identity.rank} of {identity.size} ({identity.name or 'no launcher'}): "
-            f"CPUs {spell(os.sched_getaffinity(0))}, memory {spell(rank.memory)}, {' '.join(shown)}"
+            f"CPUs {spell(os.sched_getaffinity(0))}, memory {spell(rank.memory)}{''.join(shown)}"
         )
     return environ
 
@@ -160,11 +160,11 @@ def _exec_file(path: str, program: list[str], environ: dict[str, str]) -> None:
         raise
 
 
-def _become(program: list[str], environ: dict[str, str]) -> int:
+def _become(program: list[str], environ: dict[str, str], ignored: list[int]) -> int:
     """Exec, which keeps the launcher's descriptors. It returns only on failure, with a shell's status."""
     # Python ignores these two, and exec would hand that on.
-    for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(ignored, _signal.SIG_DFL)
+    for signal in {_signal.SIGPIPE, _signal.SIGXFSZ}.difference(ignored):
+        _signal.signal(signal, _signal.SIG_DFL)
     name, status, cause = program[0], 127, "not found; check its name and PATH"
     folders = [""] if "/" in name else environ.get("PATH", os.defpath).split(":")
     for path in (os.path.join(folder, name) for folder in folders if name):
@@ -180,8 +180,12 @@ def _become(program: list[str], environ: dict[str, str]) -> int:
     return status
 
 
-def main(arguments: list[str], planner: "Planner") -> int:
-    """Run hopmap-exec. `planner` imports `hopmap.api.rank`, which lies above this layer and is slow to load."""
+def main(arguments: list[str], planner: "Planner", ignored: list[int]) -> int:
+    """Run hopmap-exec.
+
+    `planner` imports `hopmap.api.rank`, which lies above this layer and is slow to load. `ignored` are the
+    signals that were ignored before Python started, if that is known.
+    """
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     # Not os.environ, to which Python adds LC_CTYPE in the C locale.
@@ -201,4 +205,4 @@ def main(arguments: list[str], planner: "Planner") -> int:
     except HopmapError as error:
         _say(str(error))
         return error.exit_status
-    return _become(program, environ)
+    return _become(program, environ, ignored)

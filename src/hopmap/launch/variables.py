@@ -29,25 +29,35 @@ def _in_rank_order(plan: PlanText, own: list[Device], allowed: list[Device]) -> 
     return firsts + [gpu for gpu in own if gpu not in firsts]
 
 
-def gpu_variables(
-    plan: PlanText, identity: Identity, devices: Devices, environ: dict[str, str]
-) -> dict[str, str | None]:
-    """Return the variables that select the rank's GPUs. A GPU that the job was not granted is never taken."""
+def devices_to_show(
+    plan: PlanText,
+    identity: Identity,
+    allowed: list[Device],
+    permitted: list[Device],
+    environ: dict[str, str],
+) -> list[Device]:
+    """Return what the rank is to see, in order. A GPU that the job was not granted is never taken."""
     rank = plan.ranks[identity.rank]
-    if not plan.vendor or not rank.gpus:
-        return {}
-    allowed = granted(plan.vendor, devices, environ)
     for address, partition in rank.gpus:
         if (address, partition) not in allowed:
             masks = " ".join(f"{name}={environ[name]}" for name in MASKS if name in environ)
-            cause = f"{masks} hides it" if (address, partition) in devices.permitted else "it may not open it"
+            cause = f"{masks} hides it" if (address, partition) in permitted else "it may not open it"
             raise UnavailableError(
                 f"rank {identity.rank} is to use GPU {address}/{partition}, but {cause}: "
                 "ask the scheduler for the node's GPUs, without binding them, or run without a plan"
             )
     shown = rank.gpus + [gpu for gpu in rank.also if gpu in allowed]
-    if identity.name == "torchrun":
-        shown = _in_rank_order(plan, shown, allowed)
+    return _in_rank_order(plan, shown, allowed) if identity.name == "torchrun" else shown
+
+
+def gpu_variables(
+    plan: PlanText, identity: Identity, devices: Devices, environ: dict[str, str]
+) -> dict[str, str | None]:
+    """Return the variables that select the rank's GPUs, in the runtime's own numbering."""
+    if not plan.vendor or not plan.ranks[identity.rank].gpus:
+        return {}
+    allowed = granted(plan.vendor, devices, environ)
+    shown = devices_to_show(plan, identity, allowed, devices.permitted, environ)
     return mask_variables(plan.vendor, [str(devices.permitted.index(gpu)) for gpu in shown])
 
 
