@@ -34,7 +34,8 @@ def test_a_rank_far_from_its_gpu_is_told_from_an_allocation_that_is(guest):
     }
     assert far.keys() == {"job0_rank1", "job1_rank0"}
     assert "allocation (CPUs 10-11)" in far["job1_rank0"] and "allocation" not in far["job0_rank1"]
-    assert "mpirun" in report["jobs"][0]["launch_line"]
+    line = report["jobs"][0]["launch_line"]
+    assert "mpirun" in line and "CUDA_VISIBLE_DEVICES=" in line and "No rank gets gpu[0-1]" not in line
 
 
 def test_another_users_process_is_not_checked(guest):

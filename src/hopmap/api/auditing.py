@@ -112,8 +112,11 @@ def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str
         environment = {}
     kind, mpi = _LINES.get(job.launcher or "", ("sh", "openmpi"))
     same = len({process.command for process in running}) == 1
+    # A plan uses one vendor's GPUs, and it must be the job's.
+    vendors = {gpu.vendor for rank in job.ranks for gpu in job_gpus.physical(node, rank.gpus)}
+    gpus = tuple(gpu for gpu in node.gpus if gpu.vendor in vendors) or node.gpus
     try:
-        plan = place(replace(node, allowed=allowed), len(running), environment=environment)
+        plan = place(replace(node, gpus=gpus, allowed=allowed), len(running), environment=environment)
         return emit(plan, kind, running[0].command if same else (), mpi=mpi)
     except HopmapError as error:
         return Unknown(Why.UNSUPPORTED, where, str(error))

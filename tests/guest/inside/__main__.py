@@ -6,7 +6,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.guest.inside import changes, commands, discovery, memory
+from tests.guest.inside import changes, commands, discovery, jobs, memory, ranks
 
 OUT = Path("/run/out")
 # Each leaves the machine as it found it.
@@ -17,6 +17,8 @@ SCENARIOS = (
     discovery.no_gpus,
     discovery.cpuset,
     memory.pages,
+    jobs.audit,
+    ranks.wrapper,
     discovery.silent,
     discovery.offline,
     discovery.removed,
