@@ -25,4 +25,6 @@ with tempfile.TemporaryDirectory() as scratch:
     os.environ |= {"OMPI_COMM_WORLD_LOCAL_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "24"}
     ours, bare = in_tree(tree, *REPEAT, EXEC, "--plan", there, "true"), in_tree(tree, *REPEAT, *BARE)
     met.append(race("24 partitions, with a plan, 10 starts", ours, bare, 1.5, rounds=11))
+    unplanned = in_tree(tree, *REPEAT, EXEC, "true")
+    met.append(race("24 partitions, without, 10 starts", unplanned, bare, 8, rounds=3))
 sys.exit(not all(met))

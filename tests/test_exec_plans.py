@@ -4,11 +4,15 @@ import functools
 
 import pytest
 
+from hopmap.api import rank as planner
 from hopmap.api.placing import place
+from hopmap.errors import UnavailableError
+from hopmap.launch.identity import Identity
 from hopmap.launch.plan_text import parse_plan
 from hopmap.placement.plan_file import write_plan
 from tests.builder import machines
-from tests.exec_support import open_mpi, refusal, variables
+from tests.builder.nvidia import uuid
+from tests.exec_support import inline, open_mpi, refusal, variables
 from tests.support import ROOT, in_tree
 
 STORED = ROOT / "tests/data/mi300a-tpx-version-1.plan"
@@ -113,3 +117,27 @@ def test_a_written_plan_names_no_machine_and_reads_back():
         assert (read.cpus, read.memory) == (set(rank.cpus), set(rank.numa))
         assert read.gpus == [(gpu.address, gpu.partition) for gpu in rank.gpus]
         assert read.env["HSA_XNACK"] == "1"
+
+
+def test_a_plan_without_gpus_does_not_fit_a_node_with_some(tree):
+    env = inline("cpus 0-191", "rank 0 cpus=0")
+    assert "with 0 GPUs" in refusal(env=env, prefix=in_tree(tree("mi300a", "TPX")), status=3)
+
+
+def test_without_a_plan_no_gpu_is_taken_that_was_not_granted(tree):
+    seen = variables(env={"CUDA_VISIBLE_DEVICES": "-1"}, prefix=in_tree(tree("mi300a", "TPX")))
+    assert masks(seen) == {"CUDA_VISIBLE_DEVICES": "-1"}
+
+
+def test_a_mig_instance_is_named_by_its_uuid_on_this_node(monkeypatch):
+    machine = machines.h100()
+    machine.nvidia.mig(0, {0: 16, 1: 16})
+    node = machine.node()
+    monkeypatch.setattr(planner, "_this_node", lambda: node)
+    address, only = node.gpus[0].address, Identity(None, 0, 1)
+    text = f"hopmap-plan 1;vendor nvidia;gpu {address} partitions=2;rank 0 cpus=0 gpus={address}/1;end"
+    assert planner.select_instances(parse_plan(text, "plan"), only, {})["CUDA_VISIBLE_DEVICES"] == uuid(
+        17, "MIG"
+    )
+    with pytest.raises(UnavailableError, match="3 MIG instances"):
+        planner.select_instances(parse_plan(text.replace("=2", "=3"), "plan"), only, {})

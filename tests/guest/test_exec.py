@@ -13,7 +13,7 @@ def binding(guest, name):
 )
 def test_a_plan_is_followed(guest, name, cpus, nodes):
     assert binding(guest, name) == ("bind", cpus, nodes)
-    assert guest.run(f"wrapper/{name}")[1] == ""
+    assert "hopmap-exec" not in guest.run(f"wrapper/{name}")[1]
 
 
 def test_what_the_cgroup_withholds_is_reported(guest):

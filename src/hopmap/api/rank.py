@@ -30,7 +30,7 @@ def _this_node() -> Node:
 
 
 def _plan(node: Node, identity: Identity, environ: dict[str, str], split: bool) -> tuple[Plan, list[str]]:
-    size, mask = identity.size or 1, os.sched_getaffinity(0)
+    size, mask = identity.size or 1, frozenset(os.sched_getaffinity(0))
     whole = known(node.allowed.cpus) or known(node.cpus)
     shared = split or size == 1 or mask == whole or mask_is_shared(identity, mask, environ)
     if not shared:

@@ -99,7 +99,11 @@ def _nvidia(plan: PlanText) -> Devices:
 
 
 def find_devices(plan: PlanText) -> Devices:
-    return _amd(plan) if plan.vendor == "amd" else _nvidia(plan) if plan.vendor else Devices()
+    if plan.vendor:
+        return _amd(plan) if plan.vendor == "amd" else _nvidia(plan)
+    if not plan.cpus:  # it describes no node
+        return Devices()
+    return _nvidia(plan) if names(_NVIDIA) else _amd(plan)
 
 
 def _select(value: str, offered: list[Device], uuids: dict[Device, str]) -> list[Device]:

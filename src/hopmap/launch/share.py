@@ -5,7 +5,7 @@ import os
 from hopmap.launch.identity import Identity, launcher_process
 
 
-def mask_is_shared(identity: Identity, mask: set[int], environ: dict[str, str]) -> bool | None:
+def mask_is_shared(identity: Identity, mask: frozenset[int], environ: dict[str, str]) -> bool | None:
     """Tell whether all local ranks have this affinity mask. None means that nothing shows it."""
     if identity.name == "slurm":
         # A step's tasks are confined to its CPUs even when they are not bound, so its daemon's mask says nothing.
@@ -15,7 +15,7 @@ def mask_is_shared(identity: Identity, mask: set[int], environ: dict[str, str]) 
             return len(set(listing.lower().split(",")[: identity.size])) == 1
     try:
         process = launcher_process(identity.launcher, environ) if identity.launcher else os.getppid()
-        return os.sched_getaffinity(process) == mask if process else None
+        return frozenset(os.sched_getaffinity(process)) == mask if process else None
     except OSError:
         return None
 
