@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from hopmap.model import wording
 from hopmap.model.tasks import Device
-from hopmap.native.opencl.runtime import all_devices, has_svm, query
+from hopmap.native.opencl.runtime import all_devices, has_svm, query, svm_capabilities
 
 # From cl_ext.h. pyopencl wraps only some of these, depending on the headers that it was built with.
 _UUID_KHR, _PCI_BUS_INFO_KHR, _TOPOLOGY_AMD = 0x106A, 0x410F, 0x4037
@@ -52,7 +52,7 @@ def _addresses(device: Any, extensions: list[str]) -> tuple[str | None, str | No
 
 
 def _facts(device: Any) -> dict[str, str]:
-    svm = query(device, "svm_capabilities") or 0
+    svm = svm_capabilities(device)
     facts = {
         "platform": device.platform.name,
         "vendor": device.vendor,

@@ -52,8 +52,12 @@ def query(device: Any, name: str) -> Any:
         return None
 
 
+def svm_capabilities(device: Any) -> int:
+    return 0 if device.version.startswith("OpenCL 1.") else query(device, "svm_capabilities") or 0
+
+
 def has_svm(device: Any) -> bool:
-    return bool((query(device, "svm_capabilities") or 0) & cl.device_svm_capabilities.COARSE_GRAIN_BUFFER)
+    return bool(svm_capabilities(device) & cl.device_svm_capabilities.COARSE_GRAIN_BUFFER)
 
 
 def event_seconds(event: Any) -> float:
