@@ -19,7 +19,7 @@ NOBODY = 65534
 def preload():
     """Import once and fork for each command: under emulation, starting hopmap takes seconds."""
     for module in pkgutil.walk_packages(package.__path__, "hopmap."):
-        if module.name != "hopmap.__main__":
+        if not module.name.endswith(".__main__"):
             with contextlib.suppress(ImportError):  # an optional extra
                 importlib.import_module(module.name)
 
