@@ -25,7 +25,6 @@ import pytest
 from tests.support import ROOT, need
 
 SOURCES = ROOT / "tests/stand_ins"
-DEBIAN_HIP = Path("/usr/include")
 
 
 class Gpu(NamedTuple):
@@ -62,15 +61,15 @@ def wheel_file(package, name):
         pytest.skip(f"{package}, which has {name}, is not installed")
 
 
-def header_flags(hip=DEBIAN_HIP):
+def header_flags():
     """Return the compiler's options for the vendors' real headers."""
-    if not (hip / "hip/hip_runtime_api.h").exists():
-        pytest.skip(f"HIP's headers are not in {hip} (Debian: libamdhip64-dev)")
+    if not Path("/usr/include/hip/hip_runtime_api.h").exists():
+        pytest.skip("libamdhip64-dev, which has HIP's headers, is not installed")
     folders = (
         wheel_file("nvidia-cuda-runtime", "cuda.h").parent,
         wheel_file("nvidia-cuda-nvrtc", "nvrtc.h").parent,
     )
-    return ["-std=c++17", "-D__HIP_PLATFORM_AMD__", f"-I{hip}", *(f"-isystem{folder}" for folder in folders)]
+    return ["-std=c++17", "-D__HIP_PLATFORM_AMD__", *(f"-isystem{folder}" for folder in folders)]
 
 
 @cache

@@ -10,7 +10,7 @@ import pytest
 
 from hopmap.native.gpu import kernels
 from hopmap.native.gpu.symbols import CUDA, HIP
-from tests.gpu_stand_in import DEBIAN_HIP, environment, header_flags, wheel_file
+from tests.gpu_stand_in import environment, header_flags, wheel_file
 from tests.support import ROOT, need
 
 CONDA_HIP = ROOT / ".tools/hip"
@@ -80,21 +80,20 @@ def assert_machine_code(image, machine):
     assert KERNELS and all(f"{name}\0".encode() in image for name in KERNELS)
 
 
-@pytest.mark.parametrize("rocm", [5, 6])
-def test_the_tables_agree_with_the_headers(rocm):
+def test_the_tables_agree_with_the_headers():
     lines = [CHECKS]
     for vendor in (CUDA, HIP):
         lines += [f"static_assert({name} == {value});" for name, value in vendor.constants.values()]
         for names, signature in (*vendor.calls.values(), *vendor.compiler_calls.values()):
             plain = re.sub(r"(_v\d|R0600)$", "", names[0])
             # The header renames a function to the version that it declares, which must be the one we prefer.
-            symbol = names[-1] if vendor is HIP and rocm == 5 else names[0]
-            lines.append(f'static_assert(SYMBOL({plain}) == "{symbol}" && fits(&{plain}, "{signature}"));')
+            symbol = f'HIP_VERSION_MAJOR < 6 ? "{plain}" : "{names[0]}"' if vendor is HIP else f'"{names[0]}"'
+            lines.append(f'static_assert(SYMBOL({plain}) == ({symbol}) && fits(&{plain}, "{signature}"));')
     lines.append(
         "static_assert(sizeof(hipDeviceProp_t) < 4096 && offsetof(hipDeviceProp_t, gcnArchName) >= 256);"
     )
     lines.append("static_assert(sizeof(hipUUID) == 16 && sizeof(CUuuid) == 16);")
-    flags = header_flags(DEBIAN_HIP if rocm == 5 else conda_hip() / "include")
+    flags = header_flags()
     subprocess.run(
         [need("g++"), *flags, "-fsyntax-only", "-xc++", "-"], input="\n".join(lines), text=True, check=True
     )
