@@ -174,6 +174,13 @@ def test_an_allocation_without_a_local_core_takes_the_blame():
     assert "allocation (CPUs 0-7) has no core next to gpu2" in audit(tree).findings[0].message
 
 
+def test_a_corrected_line_says_that_it_ignores_a_restriction_file():
+    tree = apus()
+    for n in (0, 1):
+        rank(tree, n, "0", env=rocr(n) | {"MPIBIND_RESTRICT": "/etc/reserved"})
+    assert "MPIBIND_RESTRICT file was not read" in audit(tree).jobs[0].launch_line
+
+
 def test_gpus_that_are_not_the_jobs_are_neither_idle_nor_planned():
     tree = apus()
     for n in (0, 1):

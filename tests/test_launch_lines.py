@@ -167,8 +167,9 @@ def test_the_wrapper_refuses_a_process_that_is_none_of_its_ranks(env, message):
     assert (done.returncode, done.stdout) == (2, "") and message in done.stderr
 
 
-def test_the_wrapper_has_an_off_switch_and_keeps_the_exit_status():
-    (seen,) = reports(wrapped(backward_plan(), HOPMAP_EXEC="off"))
+@pytest.mark.parametrize("off", ["off", "OFF", "0"])
+def test_the_wrapper_has_an_off_switch_and_keeps_the_exit_status(off):
+    (seen,) = reports(wrapped(backward_plan(), HOPMAP_EXEC=off))
     assert seen["cpus"] == sorted(os.sched_getaffinity(0)) and "HOPMAP_PLACED" not in seen["env"]
     assert wrapped(backward_plan(count=1), "sh", "-c", "exit 7").returncode == 7
 

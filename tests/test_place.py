@@ -216,6 +216,42 @@ def test_mpibind_restrict(content, tmp_path):
     assert list(plan.ranks[0].cpus) == cpus("1-7,9-15")
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("1 2 3", "1-3"), ("1 - 3, 9,", "1-3,9"), ("1-3\r\n9", "1-3,9"), ("8-24:4", "8,12,16,20,24")],
+)
+def test_lists_as_people_type_them(typed, meant):
+    for options in ({"cpus": typed}, {"environment": {"MPIBIND_RESTRICT": typed}}):
+        assert list(place("example:mi300a", 1, **options).usable_cpus) == cpus(meant)
+
+
+def test_another_mode_keeps_to_the_gpus_that_a_mask_leaves():
+    plan = place("example:mi300a", partition="TPX", environment={"ROCR_VISIBLE_DEVICES": "2,3"})
+    assert [rank.env["ROCR_VISIBLE_DEVICES"] for rank in plan.ranks] == ["6", "7", "8", "9", "10", "11"]
+    assert "ROCR_VISIBLE_DEVICES=2,3" in plan.compromises[0]
+
+
+def test_of_equally_connected_gpus_those_next_to_the_cores_are_taken():
+    plan = place("example:mi300a", cpus="48-95", gpus=2)
+    assert [rank.gpus[0].id for rank in plan.ranks] == ["gpu2", "gpu3"]
+
+
+@pytest.mark.parametrize(("count", "remote"), [(2, 0), (3, 1)])
+def test_gpus_that_have_cores_go_to_different_ranks(count, remote):
+    assert place("example:mi300a", count, cpus="24-71").score.remote == remote
+
+
+def test_an_inherited_thread_count_is_said():
+    environment = {"OMP_NUM_THREADS": "1"}
+    assert "OMP_NUM_THREADS=1" in place("example:mi300a", environment=environment).assumptions[0]
+    assert not place("example:mi300a", threads=2, environment=environment).assumptions
+
+
+def test_gpus_of_an_unnamed_vendor_are_not_blamed_on_a_second_vendor():
+    plan = place(hopmap.load(capture("nccl-xml/azure-ndv5-h100")))
+    assert "does not name the vendor" in plan.compromises[0]
+
+
 def test_mpibind_restrict_to_memory_nodes():
     plan = place("example:mi300a", 4, environment={"MPIBIND_RESTRICT": "2", "MPIBIND_RESTRICT_TYPE": "mem"})
     assert {rank.numa for rank in plan.ranks} == {(2,)}
@@ -318,6 +354,7 @@ def test_invariants_on_random_machines(data):
         "-n 0",
         "--cpus 999",
         "--cpus x",
+        "--cpus 0-8:0",
         "--partition QPX",
         "--gpus 5",
         "--reserve-per-l3 8",

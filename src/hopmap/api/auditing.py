@@ -94,7 +94,7 @@ def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str
     blamed = {name for f in findings if f.outcome in (Outcome.WARN, Outcome.FAIL) for name in f.subjects}
     if blamed.isdisjoint(rank.id for rank in job.ranks):
         return None
-    from hopmap.api.placing import place
+    from hopmap.api.placing import names_a_file, place
     from hopmap.placement.launch_lines import emit
 
     running, where = [rank.process for rank in job.ranks], "hopmap place"
@@ -108,8 +108,12 @@ def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str
     allowed = replace(node.allowed, cpus=cpus, affinity=cpus, numa=nodes or node.allowed.numa)
     # Only a list is passed on: a file's name is for the job's owner to open.
     environment = {k: v for k, v in (known(running[0].environment) or {}).items() if k.startswith("MPIBIND_")}
-    if environment.get("MPIBIND_RESTRICT", "").strip("0123456789,- "):
+    notes = []
+    if names_a_file(environment.get("MPIBIND_RESTRICT", "")):
         environment = {}
+        notes.append(
+            "No core is reserved: the job's MPIBIND_RESTRICT file was not read. hopmap place reads it."
+        )
     kind, mpi = _LINES.get(job.launcher or "", ("sh", "openmpi"))
     same = len({process.command for process in running}) == 1
     # A plan uses one vendor's GPUs, and it must be the job's.
@@ -117,6 +121,7 @@ def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str
     gpus = tuple(gpu for gpu in node.gpus if gpu.vendor in vendors) or node.gpus
     try:
         plan = place(replace(node, gpus=gpus, allowed=allowed), len(running), environment=environment)
+        plan = replace(plan, assumptions=(*plan.assumptions, *notes))
         return emit(plan, kind, running[0].command if same else (), mpi=mpi)
     except HopmapError as error:
         return Unknown(Why.UNSUPPORTED, where, str(error))

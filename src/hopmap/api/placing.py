@@ -1,7 +1,10 @@
 """Placing the ranks of a job."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.model.cpusets import MAX_INDEX, parse_list
@@ -15,9 +18,25 @@ from hopmap.placement.request import Request
 _MAX_LIST_BYTES = 1 << 20
 
 
+def _typed_list(text: str) -> Cpus:
+    """Parse a list as people write it: with commas or blanks, as numactl prints it, and with the table's strides."""
+    members: set[int] = set()
+    for part in re.sub(r" ?([-:]) ?", r"\1", " ".join(text.split())).replace(",", " ").split():
+        span, colon, stride = part.partition(":")
+        if colon and not ("-" in span and stride.isdecimal() and int(stride)):
+            raise ValueError(f"{part[:40]!r} is not a range with a stride")
+        members.update(sorted(parse_list(span))[:: int(stride or 1)])
+    return frozenset(members)
+
+
+def names_a_file(restriction: str) -> bool:
+    """Whether a value of MPIBIND_RESTRICT is a path, and not the list itself."""
+    return bool(restriction.strip("0123456789,-: \t\r\n"))
+
+
 def _cpu_set(given: str | Iterable[int], what: str) -> Cpus:
     try:
-        members = parse_list("".join(given.split())) if isinstance(given, str) else frozenset(given)
+        members = _typed_list(given) if isinstance(given, str) else frozenset(given)
         if not all(isinstance(member, int) and 0 <= member <= MAX_INDEX for member in members):
             raise ValueError("not every member is a CPU's number")
     except ValueError as error:
@@ -55,8 +74,7 @@ def _restriction(node: Node, environment: Mapping[str, str]) -> Cpus | None:
         return None
     if kind not in ("cpu", "mem"):
         raise InputError(f"MPIBIND_RESTRICT_TYPE must be cpu or mem, not {kind[:20]!r}")
-    is_list = not value.strip("0123456789,- ")
-    members = _cpu_set(value if is_list else _list_in_file(value), "MPIBIND_RESTRICT")
+    members = _cpu_set(_list_in_file(value) if names_a_file(value) else value, "MPIBIND_RESTRICT")
     if kind == "cpu":
         return members
     return frozenset(cpu for numa in node.numa if numa.index in members for cpu in known(numa.cpus) or ())
@@ -116,7 +134,12 @@ def place(
         xnack=xnack,
         nic=nic,
     )
-    return make_plan(node, request)
+    plan = make_plan(node, request)
+    if threads is None and request.threads:
+        # On a login node it is often a site's default, and not a wish for the job.
+        note = f"The inherited OMP_NUM_THREADS={request.threads} is meant for the job; --threads gives another count."
+        plan = replace(plan, assumptions=(*plan.assumptions, note))
+    return plan
 
 
 def place_within(

@@ -17,6 +17,8 @@ from hopmap.placement.cpus import grouped
 # The compute modes that the kernel accepts, by the number of dies (aqua_vanjaram.c).
 _MODES = {4: ("SPX", "DPX", "CPX"), 6: ("SPX", "TPX", "CPX"), 8: ("SPX", "DPX", "QPX", "CPX")}
 
+ASSUMED_ORDER = "The runtime's order of the GPUs is assumed: the input does not give KFD's."
+
 
 class Device(Struct, frozen=True, eq=False):
     """A partition that a rank can get. `ordinal` is its runtime's number for it while no variable is set."""
@@ -107,7 +109,13 @@ def find_devices(node: Node, environment: Mapping[str, str], notes: list[str]) -
     runnable = [gpu for gpu in node.gpus if gpu.vendor in ("amd", "nvidia")]
     vendors = grouped([gpu for gpu in runnable if not is_integrated(gpu)] or runnable, lambda gpu: gpu.vendor)
     wanted = max(vendors, key=len, default=[])
-    if others := [gpu.id for gpu in node.gpus if gpu not in wanted and not is_integrated(gpu)]:
+    left = [gpu for gpu in node.gpus if gpu not in wanted and not is_integrated(gpu)]
+    if nameless := [gpu.id for gpu in left if known(gpu.vendor) is None]:
+        notes.append(
+            f"No rank gets {wording.names(nameless)}: the input does not name the vendor, so no variable can "
+            "select them. Plan on the node, or from its hopmap snapshot."
+        )
+    if others := [gpu.id for gpu in left if gpu.id not in nameless]:
         notes.append(f"No rank gets {wording.names(others)}: a plan uses the HIP or CUDA GPUs of one vendor.")
     if not wanted:
         return Devices()

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from hopmap.errors import InputError
 from hopmap.model.plan import Plan
+from hopmap.placement.devices import ASSUMED_ORDER
 from hopmap.placement.launch_lines_rank import STOP, place_rank
 from hopmap.placement.launch_lines_wrapper import find_rank
 from hopmap.placement.plan_file import write_plan
@@ -146,7 +147,7 @@ def _wrapper(plan: Plan, program: Sequence[str]) -> list[str]:
         *_comments(plan, usage),
         STOP,
         '[ $# -gt 0 ] || hm_stop "name a program: $0 PROGRAM [ARGUMENT...]"',
-        '[ "$HOPMAP_EXEC" != off ] || exec "$@"',
+        'case $HOPMAP_EXEC in [Oo][Ff][Ff]|0|[Nn][Oo]|[Ff][Aa][Ll][Ss][Ee]) exec "$@";; esac',
         *find_rank(alone=len(plan.ranks) == 1),
         *place_rank(plan, "hm_rank"),
     ]
@@ -200,7 +201,7 @@ def _comments(plan: Plan, *advice: str) -> list[str]:
     notes = [f"Planned by hopmap for {count} rank{'s' * (count != 1)} a node{mode}."]
     if plan.origin.synthetic:
         notes.append("SYNTHETIC: planned for a made-up machine, not a capture of real hardware.")
-    if plan.assumed_order:
+    if plan.assumed_order and ASSUMED_ORDER not in plan.assumptions:
         notes.append("The GPU order is assumed: the runtime's own numbering was not known.")
     notes += [f"Assumption: {text}" for text in plan.assumptions]
     notes += [f"Compromise: {text}" for text in plan.compromises]

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.model import wording
-from hopmap.model.node import Node
+from hopmap.model.node import Cpus, Node
 from hopmap.model.plan import Plan, Rank, Score, Shape
 from hopmap.model.unknown import Unknown, known
 from hopmap.placement import scoring, splitting, teams, variables
 from hopmap.placement.cpus import UsableCore, all_cores, memory_nodes, online_cpus, usable_cpus
-from hopmap.placement.devices import Device, Devices, find_devices, in_mode
+from hopmap.placement.devices import ASSUMED_ORDER, Device, Devices, find_devices, in_mode
 from hopmap.placement.request import Request
 from hopmap.placement.scoring import Seat
 from hopmap.placement.subset import NicChooser, best_connected
@@ -32,12 +32,29 @@ class Job:
         self.cores = all_cores(node, cpus)
         # Indexes from another mode would select other devices.
         self.devices = find_devices(self.node, request.environment if self.node is node else {}, self.limits)
+        if self.node is not node:
+            self._keep_granted(node)
         if request.gpus is not None:
-            self.devices = replace(self.devices, usable=self._subset(request.gpus))
+            self.devices = replace(self.devices, usable=self._subset(request.gpus, cpus))
         self._note_assumptions(node)
 
-    def _subset(self, count: int) -> tuple[Device, ...]:
+    def _keep_granted(self, actual: Node) -> None:
+        """Keep to the GPUs of which the job has a part in the present mode."""
+        if any(entry.permitted is False for entry in actual.allowed.devices):
+            # How a cgroup would number the new partitions cannot be told.
+            self.assumptions.append("The job will have all of the node's GPUs, which it has not now.")
+            return
+        notes: list[str] = []
+        granted = {device.gpu.id for device in find_devices(actual, self.request.environment, notes).usable}
+        usable = tuple(device for device in self.devices.usable if device.gpu.id in granted)
+        if usable != self.devices.usable:
+            self.devices = replace(self.devices, usable=usable)
+            self.limits[:] = notes
+
+    def _subset(self, count: int, cpus: Cpus) -> tuple[Device, ...]:
         usable = self.devices.usable
+        if count and not usable:
+            raise InputError("this job has no GPU: leave out --gpus")
         if count > len(usable):
             modes = " or plan for a mode with more partitions," * any(
                 known(gpu.compute_mode) for gpu in self.devices.gpus
@@ -45,7 +62,7 @@ class Job:
             raise InputError(
                 f"{count} GPUs are wanted, but this job has {len(usable)}: ask for fewer,{modes} or share them"
             )
-        return tuple(best_connected(self.router, usable, count)) if count else ()
+        return tuple(best_connected(self.router, usable, count, cpus)) if count else ()
 
     def _note_assumptions(self, actual: Node) -> None:
         if self.node is not actual:
@@ -53,9 +70,7 @@ class Job:
                 f"The node will be in {self.request.partition} mode, which it is not in now."
             )
         if self.devices.assumed_order and self.devices.usable:
-            self.assumptions.append(
-                "The runtime's order of the GPUs is assumed: the input does not give KFD's."
-            )
+            self.assumptions.append(ASSUMED_ORDER)
         if not actual.cores:
             self.assumptions.append(
                 "Each CPU counts as a core: the input does not say which are threads of one."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from math import comb
 
-from hopmap.model.node import Gpu, Nic
+from hopmap.model.node import Cpus, Gpu, Nic
 from hopmap.model.unknown import known
 from hopmap.placement.cpus import grouped
 from hopmap.placement.devices import Device
@@ -23,8 +23,11 @@ def _distance(router: Router, a: Endpoint, b: Endpoint) -> tuple[int, float, int
     return _CLASSES.index(known(kind)), -min(filter(None, map(hop_rate, hops)), default=0), len(hops)
 
 
-def best_connected(router: Router, devices: Sequence[Device], count: int) -> list[Device]:
-    """Choose so that the worst pair is as good as can be, then the next worst, and so on."""
+def best_connected(router: Router, devices: Sequence[Device], count: int, cpus: Cpus) -> list[Device]:
+    """Choose so that the worst pair is as good as can be, then the next worst, and so on.
+
+    Of equally connected subsets, take the one with most GPUs next to some of `cpus`.
+    """
     groups = grouped(devices, lambda device: device.gpu.id)
     needed = next(n for n in range(1, len(groups) + 1) if sum(sorted(map(len, groups))[-n:]) >= count)
     ends = [of_gpu(group[0].gpu) for group in groups]
@@ -32,10 +35,12 @@ def best_connected(router: Router, devices: Sequence[Device], count: int) -> lis
         (i, j): (*_distance(router, ends[i], ends[j]), ends[i].numa != ends[j].numa)
         for i, j in combinations(range(len(groups)), 2)
     }
+    remote = [cpus.isdisjoint(known(group[0].gpu.locality.cpus) or cpus) for group in groups]
 
-    def cost(subset: Sequence[int]) -> tuple[bool, list[tuple[int, float, int, bool]]]:
+    def cost(subset: Sequence[int]) -> tuple[bool, list[tuple[int, float, int, bool]], int]:
         short = len(subset) == needed and sum(len(groups[n]) for n in subset) < count
-        return short, sorted((far[pair] for pair in combinations(sorted(subset), 2)), reverse=True)
+        links = sorted((far[pair] for pair in combinations(sorted(subset), 2)), reverse=True)
+        return short, links, sum(remote[n] for n in subset)
 
     if comb(len(groups), needed) <= _MAX_SUBSETS:
         best = list(min(combinations(range(len(groups)), needed), key=cost))

@@ -59,11 +59,22 @@ def find_domains(cores: Sequence[UsableCore], devices: Sequence[Device]) -> list
     return grouped(domains, lambda d: d.cores[0].numa if d.cores else known(d.devices[0].gpu.numa))
 
 
+def _bundles(domains: Sequence[Domain], count: int, late: bool) -> list[list[Domain]]:
+    """Deal domains to fewer ranks. Those with cores go first, so that as many ranks as can be get one."""
+    homes = [domain for domain in domains if domain.cores]
+    bundles = runs(homes, min(count, len(homes)), late) if homes else []
+    bundles += [[] for _ in range(count - len(bundles))]
+    for domain in domains:
+        if not domain.cores:
+            min(bundles, key=len).append(domain)
+    return bundles
+
+
 def form_teams(groups: Sequence[Sequence[Domain]], count: int, alternative: bool) -> list[Team]:
     """Share ranks among groups of domains. `alternative` rounds differently, which now and then fits better."""
     whole = [_merged(group) for group in groups]
     if count < len(groups):
-        return [Team(d.cores, [d.devices]) for d in map(_merged, runs(whole, count, late=alternative))]
+        return [Team(d.cores, [d.devices]) for d in map(_merged, _bundles(whole, count, alternative))]
     weights = [len(domain.devices) for domain in whole]
     if alternative:
         shares = proportional(weights, count)

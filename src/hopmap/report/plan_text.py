@@ -80,7 +80,9 @@ def plan_lines(node: Node, plan: Plan) -> list[str]:
         f" in {plan.partition_mode} mode" if plan.partition_mode else ""
     )
     if plan.recommended:
-        title = f"Recommended: {title}, one for each {'GPU' if plan.ranks[0].gpus else 'NUMA node'} (-n gives another count)"
+        own = plan.ranks[0].gpus
+        unit = "NUMA node" if not own else "partition" if "." in own[0].id else "GPU"
+        title = f"Recommended: {title}, one for each {unit} (-n gives another count)"
     lines = [*title_lines(node), *heading(title), *_table_lines(plan), *_picture_lines(node, plan), ""]
     faults = [f"{name} {count}" for name, count in asdict(plan.score).items() if count]
     lines += wrap(
