@@ -317,6 +317,30 @@ def test_ranks_that_are_already_bound_take_different_gpus(masks):
     assert masks[-1] == [7] or all(int(rank.gpus[0].id[3]) // 4 == rank.numa[0] for rank in ranks)
 
 
+@pytest.mark.parametrize(
+    "socket_of", [lambda rank: rank % 2, lambda rank: rank // 4], ids=["in turn", "blocks"]
+)
+def test_ranks_that_are_bound_to_sockets_divide_their_cores_and_gpus(socket_of):
+    node = real("mi300x-8gpu")
+    masks = [node.packages[socket_of(number)].cpus for number in range(8)]
+    ranks = [place_within(node, mask, n, 8, {}, divide=True).ranks[0] for n, mask in enumerate(masks)]
+    assert sorted(gpu.id for rank in ranks for gpu in rank.gpus) == [f"gpu{n}" for n in range(8)]
+    assert len({cpu for rank in ranks for cpu in rank.cpus}) == sum(rank.threads for rank in ranks) == 128
+    for rank, mask in zip(ranks, masks, strict=True):
+        assert set(rank.cpus) <= mask and int(rank.gpus[0].id[3]) // 4 == socket_of(rank.rank)
+
+
+def test_a_socket_for_each_rank_is_kept():
+    node = hopmap.load("example:mi300a")
+    mask = node.packages[2].cpus
+    assert set(place_within(node, mask, 2, 4, {}, divide=True).ranks[0].cpus) == mask
+
+
+def test_ranks_packed_over_several_l3_caches_take_different_gpus():
+    node = real("mi250x-tioga")
+    assert len({place_within(node, [2 * n, 2 * n + 1], n, 8, {}).ranks[0].gpus for n in range(8)}) == 8
+
+
 @settings(max_examples=150)
 @given(st.data())
 def test_invariants_on_random_machines(data):

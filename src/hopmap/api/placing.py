@@ -143,11 +143,20 @@ def place(
 
 
 def place_within(
-    node: Node, cpus: Iterable[int], rank: int, ranks: int, environment: Mapping[str, str] | None = None
+    node: Node,
+    cpus: Iterable[int],
+    rank: int,
+    ranks: int,
+    environment: Mapping[str, str] | None = None,
+    *,
+    divide: bool = False,
 ) -> Plan:
-    """Return a plan of one rank that keeps the CPUs it already has, with the GPU, memory and NIC that suit them."""
+    """Return a plan of one rank that keeps the CPUs it already has, with the GPU, memory and NIC that suit them.
+
+    With `divide`, a whole socket or NUMA node is divided, if there are more ranks than those.
+    """
     from hopmap.placement.own_mask import plan_within
 
     environment = _environment(node, environment)
     request = Request(environment=environment, cpus=frozenset(cpus), threads=_inherited_threads(environment))
-    return plan_within(node, request, rank, ranks)
+    return plan_within(node, request, rank, ranks, divide)

@@ -35,7 +35,8 @@ def _plan(node: Node, identity: Identity, environ: dict[str, str], split: bool) 
     shared = split or size == 1 or mask == whole or mask_is_shared(identity, mask, environ)
     if not shared:
         doubt = "the CPU mask may be this rank's own, so it is kept: give --split if all ranks share it"
-        return place_within(node, sorted(mask), identity.rank, size, environ), [doubt] * (shared is None)
+        plan = place_within(node, sorted(mask), identity.rank, size, environ, divide=shared is False)
+        return plan, [doubt] * (shared is None)
     if gpus_are_per_rank(identity, environ):
         # The CPUs must be divided from what all ranks see alike, or the shares would overlap.
         common = replace(node, allowed=replace(node.allowed, devices=()))

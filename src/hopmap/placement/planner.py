@@ -83,7 +83,7 @@ class Job:
             self.assumptions.append("There is no GPU: the input lists no PCI devices.")
 
 
-def _seat_ranks(job: Job, count: int, alternative: bool) -> list[Seat]:
+def seat_ranks(job: Job, count: int, alternative: bool) -> list[Seat]:
     devices = job.devices.usable
     if devices:
         formed = teams.form_teams(teams.find_domains(job.cores, devices), count, alternative)
@@ -118,7 +118,7 @@ def make_plan(node: Node, request: Request) -> Plan:
     count = request.ranks or len(job.devices.usable) or len({core.numa for core in job.cores})
     best: tuple[Score, list[Seat]] | None = None
     for alternative in (False, True):
-        seats = _seat_ranks(job, count, alternative)
+        seats = seat_ranks(job, count, alternative)
         give_threads(seats, request)
         faults = scoring.score(seats, job.cores, job.devices.usable)
         if best is None or faults < best[0]:
