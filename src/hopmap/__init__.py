@@ -13,6 +13,7 @@ TYPE_CHECKING = False  # importing typing would double the start-up of a rank
 if TYPE_CHECKING:
     from hopmap.api.auditing import audit
     from hopmap.api.bench import bench_latency, bench_memory
+    from hopmap.api.device_bench import bench_buffer, bench_copy, bench_devices, bench_pattern
     from hopmap.api.identity import gpus
     from hopmap.api.mapping import load
     from hopmap.api.paths import path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from hopmap.api.snapshots import diff, snapshot
     from hopmap.api.verdicts import check, doctor
     from hopmap.errors import HopmapError, InputError, UnavailableError
+    from hopmap.model.device_results import DeviceMeasurement, DeviceRun
     from hopmap.model.job import Audit
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
@@ -31,6 +33,8 @@ __all__ = [
     "Audit",
     "Checkup",
     "Comparison",
+    "DeviceMeasurement",
+    "DeviceRun",
     "Finding",
     "HopmapError",
     "InputError",
@@ -42,8 +46,12 @@ __all__ = [
     "Unknown",
     "Visibility",
     "audit",
+    "bench_buffer",
+    "bench_copy",
+    "bench_devices",
     "bench_latency",
     "bench_memory",
+    "bench_pattern",
     "check",
     "diff",
     "doctor",
@@ -56,6 +64,8 @@ __all__ = [
 
 _HOMES = {
     "api.bench": ("bench_latency", "bench_memory"),
+    "api.device_bench": ("bench_buffer", "bench_copy", "bench_devices", "bench_pattern"),
+    "model.device_results": ("DeviceMeasurement", "DeviceRun"),
     "api.identity": ("gpus",),
     "api.snapshots": ("diff", "snapshot"),
     "model.visibility": ("Visibility",),

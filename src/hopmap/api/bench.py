@@ -10,7 +10,7 @@ from hopmap.model.results import Measurement
 from hopmap.model.wording import parse_size
 
 
-def _size(size: int | str | None) -> int | None:
+def size_in_bytes(size: int | str | None) -> int | None:
     if isinstance(size, int) and size < 1:
         raise InputError(f"a size must be above zero, not {size}")
     return parse_size(size) if isinstance(size, str) else size
@@ -38,7 +38,7 @@ def bench_memory(
     """
     host = Host(node)
     cases = memory.plan(
-        host, tests=tests, threads=threads, size_bytes=_size(size), cpu_node=cpu_node,
+        host, tests=tests, threads=threads, size_bytes=size_in_bytes(size), cpu_node=cpu_node,
         memory_node=memory_node, matrix=matrix, sweep=sweep,
     )  # fmt: skip
     return memory.run(host, cases, passes, progress)
@@ -59,4 +59,6 @@ def bench_latency(
     The other arguments and the errors are those of `bench_memory`.
     """
     host = Host(node)
-    return latency.run(host, latency.plan(host, _size(size), cpu_node, memory_node, matrix), passes, progress)
+    return latency.run(
+        host, latency.plan(host, size_in_bytes(size), cpu_node, memory_node, matrix), passes, progress
+    )

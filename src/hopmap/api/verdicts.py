@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hopmap.diagnosis import diagnose
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.node import Node
-from hopmap.model.results import Checkup, Finding
+from hopmap.model.results import Checkup, Finding, Measurement
 
 _PASSES = 9
 
@@ -23,14 +23,19 @@ def check(
         return Checkup(node, (), diagnose(node), "the input is a saved node, not this machine")
     if not measure:
         return Checkup(node, (), diagnose(node), "measuring was turned off")
-    from hopmap.benchmarks import memory
+    from hopmap.benchmarks import loaded_links, memory
     from hopmap.benchmarks.host import Host
+    from hopmap.diagnosis.explanations import explain
 
     host = Host(node)
+    results: tuple[Measurement, ...] = ()
+    unmeasured = None
     try:
         results = memory.run(host, memory.quick_plan(host), _PASSES, progress)
     except UnavailableError as error:
-        return Checkup(node, (), diagnose(node), str(error))
+        unmeasured = str(error)
     except InputError:  # the size, which is half of what is free, is too small to measure
-        return Checkup(node, (), diagnose(node), "there is too little free memory")
-    return Checkup(node, results, diagnose(node, results))
+        unmeasured = "there is too little free memory"
+    copies, loaded = loaded_links.measure(host, progress)
+    copies = explain(loaded, copies)
+    return Checkup(node, results, diagnose(loaded, results, copies), unmeasured, copies)

@@ -1,63 +1,60 @@
 """`hopmap bench`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import hopmap
-from hopmap.cli import options, output
+from hopmap.cli import bench_devices, options, output
+from hopmap.cli.bench_output import common_options, names, run
 from hopmap.model.cpusets import parse_list
-from hopmap.model.results import Measurement
-from hopmap.report.bench_text import bench_lines
-from hopmap.report.results_json import bench_document
-
-
-def _node_index(text: str) -> int:
-    number = text.lower().removeprefix("numa")
-    if not (number.isascii() and number.isdecimal()):
-        raise ValueError(f"{text!r} is not a NUMA node such as numa0.")
-    return int(number)
+from hopmap.report.device_text import list_lines
+from hopmap.report.results_json import run_document
 
 
 def _host_options(function: Callable[..., int]) -> Callable[..., int]:
     for option in (
-        options.json_option,
-        click.option("-i", "--input", "source", hidden=True),  # accepted, to be refused with a reason
-        click.option(
-            "--passes", type=click.IntRange(1, 100_000), metavar="N", help="Timed passes per result."
-        ),
+        common_options,
         click.option("--matrix", is_flag=True, help="Measure from each node's CPUs to each node's memory."),
         click.option(
-            "--memory-node", type=_node_index, metavar="NODE", help="Default: the nearest to each thread."
+            "--memory-node",
+            type=options.node_index,
+            metavar="NODE",
+            help="Default: the nearest to each thread.",
         ),
-        click.option("--cpu-node", type=_node_index, metavar="NODE", help="Use only this NUMA node's CPUs."),
+        click.option(
+            "--cpu-node", type=options.node_index, metavar="NODE", help="Use only this NUMA node's CPUs."
+        ),
     ):
         function = option(function)
     return function
 
 
-def _run(
-    measure: Callable[..., Sequence[Measurement]], source: str | None, as_json: bool, **given: Any
-) -> int:
-    node = hopmap.load(source)
-    with output.progress() as progress:
-        results = measure(
-            node, progress=progress, **{key: value for key, value in given.items() if value is not None}
-        )
-    if as_json:
-        output.print_json(bench_document(results))
-    else:
-        output.print_lines(bench_lines(results)[1:])
-    return int(not all(result.verified for result in results))
-
-
-@click.group("bench")
-def command() -> None:
+@click.group("bench", invoke_without_command=True, no_args_is_help=True)
+@click.option("--list", "listing", is_flag=True, help="List the tests and devices, and what cannot run.")
+@click.option("--json", "as_json", is_flag=True, help="With --list: print one JSON object.")
+@click.pass_context
+def command(context: click.Context, listing: bool, as_json: bool) -> int:
     """Measure how fast this machine really is.
 
     Every result is verified. Wrong data prints no rate and gives exit status 1.
     """
+    if context.invoked_subcommand and (listing or as_json):
+        raise click.UsageError("give --list alone, and --json after the benchmark's name.")
+    if not context.invoked_subcommand:
+        if not listing:
+            raise click.UsageError("name a benchmark, or give --list.")
+        found = hopmap.bench_devices(hopmap.load())
+        if as_json:
+            output.print_json(run_document(found))
+        else:
+            output.print_lines(list_lines(found))
+    return 0
+
+
+for _command in (bench_devices.buffer, bench_devices.pattern, bench_devices.copy):
+    command.add_command(_command)
 
 
 @command.command()
@@ -78,8 +75,7 @@ def memory(tests: tuple[str, ...], threads: frozenset[int] | None, **given: Any)
     With no option: by thread count, between NUMA nodes and by size. Threads are pinned inside this
     process's affinity mask, one to a core while cores last.
     """
-    names = list(dict.fromkeys(name.strip().lower() for test in tests for name in test.split(",")))
-    return _run(hopmap.bench_memory, tests=names, threads=sorted(threads or ()), **given)
+    return run(hopmap.bench_memory, tests=names(tests), threads=sorted(threads or ()), **given)
 
 
 @command.command()
@@ -88,4 +84,4 @@ def memory(tests: tuple[str, ...], threads: frozenset[int] | None, **given: Any)
 @_host_options
 def latency(**given: Any) -> int:
     """Measure load latency, from the first cache out to memory."""
-    return _run(hopmap.bench_latency, **given)
+    return run(hopmap.bench_latency, **given)

@@ -1,10 +1,12 @@
 """`hopmap check`."""
 
 import click
+from msgspec.structs import replace
 
 import hopmap
 from hopmap.cli import options, output
 from hopmap.report.bench_text import bench_lines
+from hopmap.report.device_text import run_lines
 from hopmap.report.findings_text import findings_lines
 from hopmap.report.map_text import map_lines
 from hopmap.report.results_json import check_document
@@ -29,6 +31,9 @@ def command(source: str | None, as_json: bool, everything: bool, fail_on: str, n
     else:
         skipped = ["", *wrap(f"Not measured: {checkup.unmeasured}.", "")] if checkup.unmeasured else []
         output.print_lines(
-            skipped + bench_lines(checkup.results) + findings_lines(checkup.findings, everything)
+            skipped
+            + bench_lines(checkup.results)
+            + run_lines(replace(checkup.copies, skipped=()))
+            + findings_lines(checkup.findings, everything)
         )
     return options.exit_status(checkup.findings, fail_on)

@@ -28,3 +28,10 @@ fail_on_option = click.option(
 def exit_status(findings: Iterable[Finding], fail_on: str) -> int:
     serious = (Outcome.FAIL, Outcome.WARN) if fail_on == "warn" else (Outcome.FAIL,)
     return int(any(finding.outcome in serious for finding in findings))
+
+
+def node_index(text: str) -> int:
+    number = text.lower().removeprefix("numa")
+    if not (number.isascii() and number.isdecimal()):
+        raise ValueError(f"{text!r} is not a NUMA node such as numa0.")
+    return int(number)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hopmap.diagnosis import devices, links, memory
 from hopmap.diagnosis.findings import Case, fold
+from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Finding, Measurement, Outcome
 from hopmap.routing.router import Router
@@ -16,11 +17,18 @@ RULES: dict[str, Callable[[Router], Iterable[Case]]] = {
 }
 
 
-def diagnose(node: Node, results: Sequence[Measurement] | None = None) -> tuple[Finding, ...]:
+def diagnose(
+    node: Node, results: Sequence[Measurement] = (), run: DeviceRun | None = None
+) -> tuple[Finding, ...]:
     """Return at least one finding for every rule, worst first."""
     router = Router(node)
     findings = [finding for rule, check in RULES.items() for finding in fold(rule, check(router))]
-    if results:
-        findings += fold("data-verified", memory.check_verified(results))
+    verified = list(memory.check_verified(results))
+    if run is not None:
+        from hopmap.diagnosis import copies
+
+        verified += copies.check_verified(run)
+        findings += fold("measured-rate", copies.check_rates(router, run))
+    findings += fold("data-verified", verified)
     order = list(Outcome)
     return tuple(sorted(findings, key=lambda finding: order.index(finding.outcome)))

@@ -49,9 +49,9 @@ class _Subject(Struct, frozen=True):
         if port:
             evidence += f"; its port {self.link.a}: max {unit.format(port)}"
         loads = [
-            f"{gpu.id} is {gpu.busy_percent}% busy"
+            f"{gpu.id} was copying meanwhile" if gpu.copying else f"{gpu.id} is {gpu.busy_percent}% busy"
             for gpu in self.gpus
-            if known(gpu.busy_percent) is not None
+            if gpu.copying or known(gpu.busy_percent) is not None
         ]
         lines = (evidence, *loads) if outcome != Outcome.PASS else (evidence,)
         return Case(outcome, message, self.users, lines, remedy)

@@ -97,9 +97,22 @@ def _read_snapshot(data: bytes, name: str) -> Source:
         raise InputError(
             f"{name} unpacks to more than the limit of {snapshot.MAX_BYTES >> 20} MiB for a snapshot"
         )
+    return snapshot.Replay(snapshot.decode(_json_in(data), name))
+
+
+def _json_in(data: bytes) -> str:
     text = xml.decode(data)
     start = _JSON.search(text)  # below a banner, perhaps
-    return snapshot.Replay(snapshot.decode(text[start.end() if start else 0 :].rstrip("\0\x1a"), name))
+    return text[start.end() if start else 0 :].rstrip("\0\x1a")
+
+
+def json_text(name: str, limit: int) -> str:
+    """Return the JSON in a file, however it was packed or encoded."""
+    with _reading(name) as file:
+        data = _read_up_to(_decompressed(*_peek(file), name), limit)
+    if len(data) > limit:
+        raise InputError(f"{name} is larger than the limit of {limit >> 20} MiB")
+    return _json_in(data)
 
 
 def _read_xml(data: bytes, name: str) -> Node:

@@ -168,6 +168,7 @@ class Gpu(Struct, frozen=True):
     `memory_numa` is the node that is its memory: its own on Grace Hopper, the host's on an MI300A.
     `pcie_levels` are the (GT/s, lanes) steps between which its driver moves the link.
     `opencl_index` is hwloc's only record of the order in which a runtime numbers the GPUs.
+    `copying` is set only inside `check`, on the map that it judges: its own copies kept the link busy.
     """
 
     address: str
@@ -189,6 +190,7 @@ class Gpu(Struct, frozen=True):
     pcie_levels: tuple[tuple[float, int], ...] = ()
     lost: str | None = None
     opencl_index: int | None = None
+    copying: bool = False
 
     @property
     def vendor(self) -> Maybe[str]:

@@ -1,11 +1,13 @@
 """Turns the ports of the PCI tree into the links that carry data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from hopmap.model.address import address_key
 from hopmap.model.catalogue import product
-from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, PciDevice, Port, Rate
+from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, Node, PciDevice, Port, Rate
 from hopmap.model.pci_ids import AMD_GPU, is_bridge, is_card_port, is_emulated, is_tunnel
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
@@ -39,7 +41,7 @@ def describe(speed: Maybe[float], width: Maybe[int]) -> str:
 
 
 def is_busy(gpu: Gpu) -> bool:
-    return (known(gpu.busy_percent) or 0) >= BUSY_PERCENT
+    return gpu.copying or (known(gpu.busy_percent) or 0) >= BUSY_PERCENT
 
 
 def ancestry(pci: Mapping[str, PciDevice], address: str) -> Iterator[PciDevice]:
@@ -188,3 +190,17 @@ def _from_rates(
         detail = "the link was probably idle, and the file does not record what it can do"
         return rate, Unknown(Why.NOT_IN_FORMAT, "pci_link_speed", detail), True
     return rate, rate, False
+
+
+def under_load(node: Node, pci: Mapping[str, PciDevice], copying: Collection[str]) -> Node:
+    """Return the map as it was while hopmap copied to some GPUs, given the ports as they read then."""
+    gpus = {g.address: replace(g, copying=True) if g.id in copying else g for g in node.gpus}
+    ways = {device.address for gpu in gpus.values() if gpu.copying for device in ancestry(pci, gpu.address)}
+    fresh = {
+        link.functions: link for link in pcie_links(pci, gpus, set()) if ways.intersection(link.functions)
+    }
+    links = tuple(
+        replace(new, a=old.a, b=old.b) if (new := fresh.get(old.functions)) and known(new.speed) else old
+        for old in node.links
+    )
+    return replace(node, pci=tuple(pci.values()), gpus=tuple(gpus.values()), links=links)

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Link, LinkKind, Node, PeerReport, Rate
 from hopmap.model.unknown import Gap, Maybe
 
@@ -98,12 +99,16 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 
 class Checkup(Struct, frozen=True):
-    """The map, a short measurement and the findings. `unmeasured` says why there are no results."""
+    """The map, a short measurement and the findings. `unmeasured` says why host memory has no results.
+
+    `copies` are those to and from each GPU.
+    """
 
     node: Node
     results: tuple[Measurement, ...]
     findings: tuple[Finding, ...]
     unmeasured: str | None = None
+    copies: DeviceRun = DeviceRun()
 
 
 class Difference(Struct, frozen=True):

@@ -15,16 +15,38 @@ BUFFER_GROUPS = {
     "copy": ("copy-buffer",),
     "pinned": ("pinned-write", "pinned-read"),
 }  # fmt: skip
+HOST_WORK = ("cpu-read", "memcpy", "memset-1", "memset-0", "host-write", "host-read")
 BUFFERS = ("device", "alloc-host-ptr", "use-host-ptr", "svm")
-BUFFER_FLAGS = ("read-only", "write-only", "read-write", "use-host-ptr", "copy-host-ptr", "alloc-host-ptr", "persistent")
+BUFFER_FLAGS = (
+    "read-only",
+    "write-only",
+    "read-write",
+    "use-host-ptr",
+    "copy-host-ptr",
+    "alloc-host-ptr",
+    "persistent",
+)
 """In the order of their numbers in AMD's BufferBandwidth sample."""
 
 PATTERN_TESTS = (
-    *(f"{walk}-{way}" for way in ("read", "write") for walk in ("coalesced", "uncoalesced", "strided", "random")),
+    *(
+        f"{walk}-{way}"
+        for way in ("read", "write")
+        for walk in ("coalesced", "uncoalesced", "strided", "random")
+    ),
     "triad",
 )
 HOST_COPIES = ("host-to-device", "device-to-host", "host-both-ways")
-COPY_TESTS = (*HOST_COPIES, "device-copy", "peer", "peer-both-ways", "host-to-all", "all-to-host", "all-peers", "latency")
+COPY_TESTS = (
+    *HOST_COPIES,
+    "device-copy",
+    "peer",
+    "peer-both-ways",
+    "host-to-all",
+    "all-to-host",
+    "all-peers",
+    "latency",
+)
 
 
 class Device(Struct, frozen=True, kw_only=True):

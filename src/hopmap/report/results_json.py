@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
+from hopmap.model.device_results import DeviceMeasurement, DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Checkup, Comparison, Finding, Hop, Measurement, Route
 from hopmap.model.unknown import Unknown, Why
@@ -47,13 +48,29 @@ def path_document(node: Node, route: Route) -> Json:
     return document.finish("path", body)
 
 
-def _results(document: Document, results: Sequence[Measurement]) -> list[Json]:
+def _results(document: Document, results: Sequence[Measurement | DeviceMeasurement]) -> list[Json]:
     for result in results:
         if not result.verified:
             document.gap(
-                f"{result.test} bytes_per_s", Unknown(Why.FAILED, result.kernel, "the data did not verify")
+                f"{result.test} bytes_per_s",
+                Unknown(Why.FAILED, result.kernel or result.device, "the data did not verify"),
             )
-    return [document.fields(result.test, **asdict(result)) for result in results]
+    found = [document.fields(result.test, **asdict(result)) for result in results]
+    for fields in found:
+        if "explanations" in fields:
+            fields["explanations"] = [asdict(explanation) for explanation in fields["explanations"]]
+    return found
+
+
+def _devices(document: Document, run: DeviceRun) -> list[Json]:
+    return [document.fields(d.id, id=d.id, gpu=d.gpu, **asdict(d.runtime)) for d in run.devices]
+
+
+def run_document(run: DeviceRun) -> Json:
+    document = Document(run.skipped)
+    return document.finish(
+        "bench", {"devices": _devices(document, run), "results": _results(document, run.results)}
+    )
 
 
 def bench_document(results: Sequence[Measurement]) -> Json:
@@ -67,12 +84,13 @@ def doctor_document(node: Node, findings: Sequence[Finding]) -> Json:
 
 
 def check_document(checkup: Checkup) -> Json:
-    document, node = Document(), map_document(checkup.node)
+    document, node = Document(checkup.copies.skipped), map_document(checkup.node)
     if checkup.unmeasured:
         document.gap("results", Unknown(Why.UNSUPPORTED, "hopmap bench memory", checkup.unmeasured))
     body = {
         "node": node,
-        "results": _results(document, checkup.results),
+        "devices": _devices(document, checkup.copies),
+        "results": _results(document, [*checkup.results, *checkup.copies.results]),
         "findings": [asdict(finding) for finding in checkup.findings],
     }
     finished = document.finish("check", body)

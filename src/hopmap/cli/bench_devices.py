@@ -1,0 +1,86 @@
+"""`hopmap bench buffer`, `pattern` and `copy`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import hopmap
+from hopmap.cli.bench_output import common_options, names, run
+from hopmap.cli.options import node_index
+from hopmap.model.tasks import BACKENDS, BUFFER_FLAGS, BUFFERS
+
+
+def _listed(
+    flag: str, key: str, metavar: str, text: str
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    return click.option(
+        flag, key, multiple=True, metavar=metavar, help=text, callback=lambda _c, _p, given: names(given)
+    )
+
+
+def _choice(*choices: str) -> click.Choice[str]:
+    return click.Choice(choices, case_sensitive=False)
+
+
+_tests = _listed("--test", "tests", "NAME", "See hopmap bench --list; may be repeated.")
+_devices = _listed(
+    "--device", "devices", "NAME", "gpu1, cuda0, hip0, opencl0 or a PCI address; may be repeated."
+)
+_backend = click.option("--backend", type=_choice(*BACKENDS), help="Default: CUDA and HIP, or else OpenCL.")
+_log = click.option("--log", is_flag=True, help="Also print the time of every pass.")
+
+
+@click.command()
+@_devices
+@_tests
+@click.option("--backend", type=_choice("opencl"), expose_value=False, hidden=True)
+@click.option("--size", metavar="SIZE", help="One buffer, such as 32MiB. Default: beyond the device's cache.")
+@_listed("--buffer", "buffers", "KIND", f"{', '.join(BUFFERS)}. Default: all, side by side.")
+@_listed(
+    "--input-flags", "input_flags", "FLAGS", f"Of the buffer that kernels read: {', '.join(BUFFER_FLAGS)}."
+)
+@_listed("--output-flags", "output_flags", "FLAGS", "Of the buffer that kernels write.")
+@_listed("--copy-flags", "copy_flags", "FLAGS", "Of the source of copy-buffer.")
+@click.option(
+    "--layout", type=_choice("interleaved", "chunked"), help="Default: the faster in a short trial."
+)
+@click.option("--work-items", type=int, metavar="N", help="Default: enough to fill the device.")
+@click.option("--workers", type=int, metavar="N", help="Host threads that read and write. Default: 1.")
+@_log
+@common_options
+def buffer(**given: Any) -> int:
+    """Measure each step of using an OpenCL buffer.
+
+    The host's baseline; map, write, unmap and read in a kernel, and the way back; transfers and copies.
+    Without --device, the first GPU is measured.
+    """
+    return run(hopmap.bench_buffer, **given)
+
+
+@click.command()
+@_backend
+@_devices
+@_tests
+@click.option("--size", metavar="SIZE", help="All arrays together. Default: beyond the device's cache.")
+@_log
+@common_options
+def pattern(**given: Any) -> int:
+    """Measure device memory under each access pattern."""
+    return run(hopmap.bench_pattern, **given)
+
+
+@click.command()
+@_backend
+@_devices
+@_tests
+@click.option("--size", metavar="SIZE", help="One copy. Default: 256 MiB.")
+@click.option("--host-memory", type=_choice("pinned", "pageable"), help="Default: both.")
+@click.option("--engine", type=_choice("copy-engine", "kernel"), help="Default: both.")
+@click.option("--memory-node", type=node_index, metavar="NODE", help="Default: each NUMA node in turn.")
+@click.option("--sweep", is_flag=True, help="Measure each size up to --size.")
+@_log
+@common_options
+def copy(**given: Any) -> int:
+    """Measure copies between the host and GPUs, and among GPUs."""
+    return run(hopmap.bench_copy, **given)

@@ -1,0 +1,72 @@
+"""What all benchmarks do with their results: print, save and compare."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+import msgspec
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.comparison.runs import compare
+from hopmap.errors import InputError
+from hopmap.loading.runs import read_run
+from hopmap.model.device_results import DeviceRun, Figure
+from hopmap.report.bench_text import bench_lines
+from hopmap.report.device_text import change_lines, run_lines
+from hopmap.report.document import encode
+from hopmap.report.results_csv import results_csv
+from hopmap.report.results_json import bench_document, run_document
+
+
+def common_options(function: Callable[..., int]) -> Callable[..., int]:
+    for option in (
+        options.json_option,
+        click.option("-i", "--input", "source", hidden=True),  # accepted, to be refused with a reason
+        click.option("--compare", "against", metavar="FILE", help="Compare with a run saved as JSON."),
+        click.option("--save", metavar="FILE", help="Also save the results: CSV for *.csv, or else JSON."),
+        click.option(
+            "--passes", type=click.IntRange(1, 100_000), metavar="N", help="Timed passes per result."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def names(given: tuple[str, ...]) -> list[str]:
+    """Accept an option that is repeated, or has commas."""
+    return list(dict.fromkeys(name.strip().lower() for text in given for name in text.split(",")))
+
+
+def run(
+    measure: Callable[..., Any], source: str | None, as_json: bool, save: str | None, against: str | None,
+    log: bool = False, **given: Any,
+) -> int:  # fmt: skip
+    # Both files are checked first, so that a slip does not cost a long run.
+    saved = None if against is None else read_run(against)
+    if save is not None and (
+        save in ("", "-") or os.path.isdir(save) or not os.path.isdir(os.path.dirname(save) or ".")
+    ):
+        raise InputError(f"cannot save to {save!r}: name a file in a folder that exists")
+    node = hopmap.load(source)
+    with output.progress() as progress:
+        found = measure(node, progress=progress, **{k: v for k, v in given.items() if v is not None})
+    on_devices = isinstance(found, DeviceRun)
+    document = run_document(found) if on_devices else bench_document(found)
+    lines = (run_lines(found, log) if on_devices else bench_lines(found))[1:]
+    results = document["results"]
+    data = results_csv(results) if save and save.lower().endswith(".csv") else encode(document, indent=2)
+    if saved is not None:
+        changes = compare(saved, msgspec.convert(results, list[Figure]))
+        document["changes"] = msgspec.to_builtins(changes)
+        lines += change_lines(changes, against or "", len(results))
+    try:
+        if as_json:
+            output.print_json(document)
+        else:
+            output.print_lines(lines)
+    finally:  # a closed pipe must not lose the file, nor a full disk the printed results
+        if save:
+            output.save(save, data, source)
+    return int(not all(result["verified"] for result in results))

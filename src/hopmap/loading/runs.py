@@ -1,0 +1,28 @@
+"""Reads the results that `hopmap bench` or `hopmap check` saved as JSON."""
+
+import msgspec
+
+from hopmap.errors import InputError
+from hopmap.loading.files import json_text
+from hopmap.model.device_results import Figure
+
+MAX_BYTES = 64 << 20
+_SCHEMA = 1
+
+
+class _Saved(msgspec.Struct):
+    schema: int
+    results: msgspec.Raw
+
+
+def read_run(name: str) -> list[Figure]:
+    text = json_text(name, MAX_BYTES)
+    try:
+        saved = msgspec.json.decode(text, type=_Saved)
+        if saved.schema > _SCHEMA:
+            raise InputError(
+                f"{name} was saved by a newer hopmap (schema {saved.schema}): upgrade to read it"
+            )
+        return msgspec.json.decode(saved.results, type=list[Figure])
+    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
+        raise InputError(f"{name} is not a run saved as JSON by hopmap bench --save ({error})") from None
