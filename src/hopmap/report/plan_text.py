@@ -89,7 +89,8 @@ def plan_lines(node: Node, plan: Plan) -> list[str]:
         ", ".join(faults) + "; all other terms 0 (lower is better)" if faults else "0 on every term",
         "Score    ",
     )
-    for label, notes in (("Gave up  ", plan.compromises or ("Nothing.",)), ("Assumes  ", plan.assumptions)):
+    nothing = "Nothing but the terms above." if faults else "Nothing."
+    for label, notes in (("Gave up  ", plan.compromises or (nothing,)), ("Assumes  ", plan.assumptions)):
         for number, note in enumerate(notes):
             lines += wrap(note, " " * len(label) if number else label)
     return lines

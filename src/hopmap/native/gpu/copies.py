@@ -12,6 +12,7 @@ from hopmap.model.unknown import known
 from hopmap.native.gpu import kernels, timing
 from hopmap.native.gpu.compiler import Program
 from hopmap.native.gpu.resources import Buffer, Scope, Stream
+from hopmap.native.tasks import passes
 
 _CHUNK_BYTES = 2 << 20
 _LATENCY_WARM_UPS = 3
@@ -118,7 +119,7 @@ def _latency(task: Task, copy: _Copy) -> tuple[float, ...]:
     copy.spoil()
     stream.runtime.select(stream.device)
     seconds = []
-    for _ in timing.passes(task):
+    for _ in passes(task):
         start = time.perf_counter()
         work()
         stream.runtime.call("wait", stream.handle)

@@ -1,19 +1,18 @@
 """Times work with device events, on one stream or on several at once."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from hopmap.errors import UnavailableError
 from hopmap.model.tasks import Task
 from hopmap.native.gpu.resources import Stream, Work
+from hopmap.native.tasks import passes
 
 _PASS_SECONDS = 2e-3
 """Shorter work is repeated within a pass: events resolve about a microsecond, and a launch takes several."""
 _MOST_REPEATS = 16
-_MOST_PASSES = 10_000
 
 
 class Lane(NamedTuple):
@@ -23,14 +22,6 @@ class Lane(NamedTuple):
     def queue(self) -> None:
         self.stream.runtime.select(self.stream.device)
         self.work()
-
-
-def passes(task: Task) -> Iterator[int]:
-    """Count until a task has had its passes and its time."""
-    end, done = time.monotonic() + task.min_seconds, 0
-    while done < task.passes or (time.monotonic() < end and done < _MOST_PASSES):
-        yield done
-        done += 1
 
 
 def measure(

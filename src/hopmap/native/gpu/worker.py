@@ -1,6 +1,5 @@
 """Answers `devices` and `run` for either vendor."""
 
-import os
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ from hopmap.native.gpu.resources import Scope
 from hopmap.native.gpu.runtime import Runtime
 from hopmap.native.gpu.symbols import Vendor
 from hopmap.native.serving import serve
+from hopmap.native.tasks import move_to_cpus
 
 
 class Worker:
@@ -42,16 +42,8 @@ class Worker:
         for index in task.devices:
             if not 0 <= index < self._runtime.count:
                 raise UnavailableError(f"there is no device {backend}{index}: see hopmap bench --list")
-        # The runtime has started by now, so its own threads do not inherit one task's CPUs.
         with Scope(self._runtime) as scope:
-            if task.cpus:
-                scope.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-                try:
-                    os.sched_setaffinity(0, task.cpus)
-                except OSError as error:
-                    raise UnavailableError(
-                        f"cannot run on CPU {task.cpus[0]} ({error.strerror}): choose a NUMA node that this job may use"
-                    ) from None
+            move_to_cpus(scope, task)
             run = pattern.run if task.test in PATTERN_TESTS else copies.run
             return run(scope, self._program, task)
 

@@ -12,7 +12,8 @@ from hopmap.native.opencl.host import Host, baseline
 from hopmap.native.opencl.memory import ACCESS_FLAGS, Memory, host_arena, pinned_words, transfer_data
 from hopmap.native.opencl.runtime import Runtime, open_device
 from hopmap.native.opencl.streams import UNIT_BYTES, Reader, Variant, Writer, choose
-from hopmap.native.opencl.timing import passes, repeat, timed
+from hopmap.native.opencl.timing import repeat, timed
+from hopmap.native.tasks import passes
 
 _USUAL_ACCESS = {"input": "read-only", "output": "write-only", "copy": "read-write"}
 _STAMP_WORDS = 1024  # one in each page

@@ -1,23 +1,15 @@
 """Passes, the host's clock, and host threads that share a job."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from hopmap.model.tasks import Task
+from hopmap.native.tasks import passes
 
 T = TypeVar("T")
-_MOST_PASSES = 10_000  # that min_seconds may add
-
-
-def passes(task: Task) -> Iterator[int]:
-    """Count passes until there are enough, and enough time has gone by."""
-    done, end = 0, time.perf_counter() + task.min_seconds
-    while done < max(task.passes, 1) or (time.perf_counter() < end and done < _MOST_PASSES):
-        yield done
-        done += 1
 
 
 def repeat(

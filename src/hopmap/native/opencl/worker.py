@@ -1,6 +1,5 @@
 """The process that talks to OpenCL runtimes, any of which may abort or hang."""
 
-import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,6 +9,7 @@ from hopmap.errors import UnavailableError
 from hopmap.model.tasks import BUFFER_GROUPS, COPY_TESTS, PATTERN_TESTS, Device, Sample, Task
 from hopmap.native.opencl import binding
 from hopmap.native.serving import serve
+from hopmap.native.tasks import move_to_cpus
 
 
 def devices() -> list[Device]:
@@ -32,17 +32,9 @@ def run(request: dict[str, Any]) -> list[Sample]:
     if task.benchmark not in benchmarks or task.test not in benchmarks[task.benchmark][0]:
         raise UnavailableError(f"OpenCL has no test {task.benchmark} {task.test}: see hopmap bench --list")
     with runtime.checked(), ExitStack() as stack:
-        # Devices open first: a runtime's threads would keep this task's CPUs for all later tasks.
         for index in task.devices:
             runtime.open_device(index)
-        if task.cpus:
-            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            try:
-                os.sched_setaffinity(0, task.cpus)
-            except OSError as error:
-                raise UnavailableError(
-                    f"cannot run on the CPUs chosen ({error.strerror}): check the cpuset"
-                ) from None
+        move_to_cpus(stack, task)
         return benchmarks[task.benchmark][1](stack, task)
 
 
