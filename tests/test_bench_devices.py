@@ -190,8 +190,34 @@ def test_runs_are_saved_and_compared(tmp_path):
         (["copy", "--save", "/no/such/folder/a.json"], "folder"),
         (["pattern", "--size", "1"], "4 KiB"),
         (["buffer", "--input-flags", "9"], "read-only"),
+        (["buffer", "--input-flags", "5", "--buffer", "device"], "not both"),
         (["buffer", "--workers", "0"], "workers"),
     ],
 )
 def test_wrong_arguments_are_refused(args, words):
     assert words in run("bench", *args, env=environment("cuda"), status=2).stderr
+
+
+def test_a_gpu_is_compared_with_itself_under_a_new_number(tmp_path):
+    prefix, (first, second) = pcie_node(tmp_path / "tree")
+    gpus, args = (
+        [Gpu(first), Gpu(second, memory_rate=1000e9)],
+        ("bench", "pattern", "--test", "coalesced-read", *SMALL),
+    )
+    run(*args, "--save", tmp_path / "a.json", env=environment("hip", gpus), prefix=prefix)
+    document = run_json(
+        *args, "--compare", tmp_path / "a.json", env=environment("hip", gpus[1:]), prefix=prefix
+    )
+    assert [(c["before"]["device"], c["after"]["device"], c["verdict"]) for c in document["changes"]] == [
+        ("hip1", "hip0", "same")
+    ]
+
+
+def test_check_names_a_crashed_runtime_and_its_gpus(tmp_path):
+    prefix, addresses = pcie_node(tmp_path)
+    document = run_json(
+        "check", env=environment("hip", [Gpu(addresses[0])], faults=["abort:init"]), prefix=prefix
+    )
+    (finding,) = (finding for finding in document["findings"] if finding["rule"] == "measured-rate")
+    assert (finding["outcome"], finding["subjects"]) == ("not-checked", ["gpu0", "gpu1"])
+    assert "HIP crashed" in finding["message"]

@@ -63,3 +63,17 @@ def test_a_real_copy_stays_a_rate_beside_a_slow_kernel():
 @pytest.mark.parametrize(("cache", "expected"), [(SIZE // 2, ["cache-sized"]), (SIZE // 4, None)])
 def test_a_buffer_near_the_cache_size_is_named(cache, expected):
     assert causes(explained(APU, cache_bytes=cache)).get(("device", "kernel-read")) == expected
+
+
+@pytest.mark.parametrize(
+    ("rate", "expected"), [(3500e9, []), (900e9, ["slow-memory"]), (6000e9, ["too-fast"])]
+)
+def test_a_gpus_memory_stands_beside_its_published_peak(rate, expected):
+    device = BenchDevice("hip0", "gpu0", Device(backend="hip", index=0, name="x", kind="gpu"))
+    result = DeviceMeasurement(
+        benchmark="pattern", test="triad", device="hip0", gpu="gpu0", size_bytes=1 << 30, bytes_per_s=rate,
+        seconds=2**30 / rate, counts="traffic", verified=True,
+    )  # fmt: skip
+    (result,) = explain(hopmap.load("example:mi300a"), DeviceRun((device,), (result,))).results
+    assert result.ceiling_bytes_per_s == 5300e9  # AMD's MI300A data sheet
+    assert [explanation.cause for explanation in result.explanations] == expected

@@ -11,7 +11,7 @@ from hopmap.benchmarks import device_plans as plans
 from hopmap.benchmarks import device_runs
 from hopmap.benchmarks.device_plans import one_of
 from hopmap.benchmarks.host import Host, Progress
-from hopmap.benchmarks.runtimes import Runtimes
+from hopmap.benchmarks.runtimes import VENDOR_RUNTIMES, Runtimes
 from hopmap.diagnosis.explanations import explain
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import tasks
@@ -64,7 +64,7 @@ def _measure(
             f"nothing could be measured. {run.skipped[0].subject}: {run.skipped[0].unknown.reason}"
         )
     # A vendor's runtime that is not there is worth a word only where that vendor's GPU is.
-    vendors = {{"nvidia": "CUDA", "amd": "HIP"}.get(str(gpu.vendor)) for gpu in host.node.gpus}
+    vendors = {VENDOR_RUNTIMES.get(str(gpu.vendor)) for gpu in host.node.gpus}
     absent = [gap for gap in runtimes.missing if gap.subject in vendors]
     if host.node.gpus and not names and all(device.runtime.kind != "gpu" for device in devices):
         absent.append(Gap("this node's GPUs", Unknown(Why.ABSENT, "OpenCL", "no OpenCL driver offers them")))
@@ -107,10 +107,16 @@ def bench_buffer(
     wanted = _some("buffer test", tests, (*tasks.BUFFER_GROUPS, *plans.BUFFER_TESTS))
     kinds = _some("kind of buffer", buffers, tasks.BUFFERS)
 
+    if kinds and flags:
+        raise InputError("flags say what kind a buffer is: give them or --buffer, not both")
+    host = Host(node)
+    if workers > len(host.cpus):
+        raise InputError(f"{workers} workers need as many CPUs, and this process has {len(host.cpus)}")
+
     def plan(found: list[BenchDevice]) -> Iterable[plans.Step]:
         return plans.buffer_steps(found if devices else found[:1], template, wanted, kinds)
 
-    return _measure(Host(node), "opencl", devices, plan, progress)
+    return _measure(host, "opencl", devices, plan, progress)
 
 
 def bench_pattern(

@@ -75,7 +75,7 @@ def buffer_steps(
         kinds: Sequence[str | None] = buffers or [
             kind for kind in BUFFERS if kind != "svm" or device.runtime.svm
         ]
-        if template.flags and not buffers:
+        if template.flags:
             kinds = [None]
         for group in groups:
             keep = () if group in tests else tuple(tests)

@@ -37,6 +37,7 @@ def _result(step: Step, sample: Sample) -> DeviceMeasurement:
         test=sample.test,
         series=step.series,
         device=step.devices[place].id,
+        gpu=known(step.devices[place].gpu),
         source=source,
         destination=destination,
         size_bytes=sample.size_bytes,

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
 from hopmap.benchmarks import device_runs
 from hopmap.benchmarks.device_plans import CopyPlanner
 from hopmap.benchmarks.host import Host, Progress
-from hopmap.benchmarks.runtimes import Runtimes
+from hopmap.benchmarks.runtimes import VENDOR_RUNTIMES, Runtimes
 from hopmap.discovery.pci import parse_speed
 from hopmap.discovery.reader import Reader, natural
 from hopmap.errors import UnavailableError
@@ -50,32 +50,33 @@ def _watching(devices: Sequence[PciDevice], best: dict[str, tuple[float, int]]) 
         thread.join(1)
 
 
-def _obstacle(gpu: Gpu, device: BenchDevice | None) -> str | None:
+def _obstacle(gpu: Gpu, runtimes: Runtimes) -> Unknown:
     if is_busy(gpu):
-        return "it is in use: a measurement would disturb that work, and be disturbed by it"
-    return None if device else "no runtime offers it to this process: see hopmap bench --list"
+        detail = "it is in use: a measurement would disturb that work, and be disturbed by it"
+        return Unknown(Why.UNSUPPORTED, gpu.id, detail)
+    broken = (gap.unknown for gap in runtimes.missing if gap.subject == VENDOR_RUNTIMES[str(gpu.vendor)])
+    return next(
+        broken, Unknown(Why.ABSENT, gpu.id, "no runtime offers it to this process: see hopmap bench --list")
+    )
 
 
 def measure(host: Host, progress: Progress | None) -> tuple[DeviceRun, Node]:
     """Copy to and from each idle GPU. Return the results, and the map with its links as they were meanwhile."""
     node, runs, skipped = host.node, [], []
-    gpus = [gpu for gpu in node.gpus if gpu.vendor in ("amd", "nvidia") and not gpu.lost]
+    gpus = [gpu for gpu in node.gpus if str(gpu.vendor) in VENDOR_RUNTIMES and not gpu.lost]
     if not gpus:
         return DeviceRun(), node
     pci = {device.address: device for device in node.pci}
     states: dict[str, tuple[float, int]] = {}
     loaded = []
     with closing(Runtimes(node)) as runtimes:
-        try:
+        offered: list[BenchDevice] = []
+        with suppress(UnavailableError):  # each GPU gives its own runtime's reason
             offered = runtimes.choose(BACKENDS, ())
-        except UnavailableError as error:
-            return DeviceRun(
-                skipped=(Gap("GPU copies", Unknown(Why.ABSENT, "hopmap bench --list", str(error))),)
-            ), node
         for done, gpu in enumerate(gpus):
             device = next((d for d in offered if str(d.gpu).split(".")[0] == gpu.id), None)
-            if (obstacle := _obstacle(gpu, device)) or not device:
-                skipped.append(Gap(f"copies on {gpu.id}", Unknown(Why.UNSUPPORTED, gpu.id, obstacle or "")))
+            if is_busy(gpu) or not device:
+                skipped.append(Gap(f"copies on {gpu.id}", _obstacle(gpu, runtimes)))
                 continue
             if progress:
                 progress(done, len(gpus), f"copies on {gpu.id}")
@@ -84,6 +85,7 @@ def measure(host: Host, progress: Progress | None) -> tuple[DeviceRun, Node]:
             seen: dict[str, tuple[float, int]] = {}
             with _watching(list(ancestry(pci, gpu.address)), seen):
                 runs.append(device_runs.run(host, runtimes, steps))
+            skipped += [Gap(f"copies on {gpu.id}", gap.unknown) for gap in runs[-1].skipped]
             if runs[-1].results and gpu.address in seen:
                 states.update(
                     {address: max(state, states.get(address, state)) for address, state in dict(seen).items()}
@@ -92,7 +94,7 @@ def measure(host: Host, progress: Progress | None) -> tuple[DeviceRun, Node]:
     together = DeviceRun(
         tuple(device for run in runs for device in run.devices),
         tuple(result for run in runs for result in run.results),
-        (*skipped, *(gap for run in runs for gap in run.skipped)),
+        tuple(skipped),
     )
     for address, (speed, width) in states.items():
         if known(pci[address].port.speed) or pci[address].asleep:

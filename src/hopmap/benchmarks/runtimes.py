@@ -21,6 +21,7 @@ _WORKERS = {
     "opencl": "hopmap.native.opencl.worker",
 }
 TITLES = {"cuda": "CUDA", "hip": "HIP", "opencl": "OpenCL"}
+VENDOR_RUNTIMES = {"nvidia": "CUDA", "amd": "HIP"}
 _START_S = 60  # a driver without persistence mode takes seconds for each GPU
 _SLOWEST_BYTES_PER_S = 2e7  # random access on a CPU device, with its verification
 _HANGS = 3  # after which a device is given up, rather than waited for in every test
@@ -146,6 +147,8 @@ class Runtimes:
             found = found or [
                 d for d in offered if name in (d.gpu, str(d.gpu).split(".")[0], d.runtime.address)
             ]
+            short = [d for d in offered if (d.runtime.address or "")[-7:] == name]
+            found = found or short * (len(short) == 1)
             if not found:
                 there = ", ".join(f"{d.id} ({d.gpu})" if known(d.gpu) else d.id for d in listed)
                 raise InputError(

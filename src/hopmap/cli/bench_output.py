@@ -60,7 +60,7 @@ def run(
     if saved is not None:
         changes = compare(saved, msgspec.convert(results, list[Figure]))
         document["changes"] = msgspec.to_builtins(changes)
-        lines += change_lines(changes, against or "", len(results))
+        lines += change_lines(changes, against or "", len(results), len(saved))
     try:
         if as_json:
             output.print_json(document)

@@ -8,8 +8,10 @@ _NOISE = 0.05
 
 
 def _key(figure: Figure) -> tuple[object, ...]:
+    # A runtime's numbers change with the GPUs that a job is given. The map's do not.
+    device = (figure.device.rstrip("0123456789"), figure.gpu) if figure.gpu else figure.device
     return (
-        figure.test, figure.series, figure.device, figure.source, figure.destination, figure.size_bytes,
+        figure.test, figure.series, device, figure.source, figure.destination, figure.size_bytes,
         figure.buffer, figure.host_memory, figure.engine, figure.threads,
     )  # fmt: skip
 
@@ -31,5 +33,7 @@ def _change(before: Figure, after: Figure) -> Change:
 
 def compare(saved: Sequence[Figure], now: Sequence[Figure]) -> list[Change]:
     """Return a change for each result that the saved run has too: the same test, place, size and options."""
-    earlier = {_key(figure): figure for figure in saved}
-    return [_change(earlier[_key(figure)], figure) for figure in now if _key(figure) in earlier]
+    earlier: dict[tuple[object, ...], list[Figure]] = {}
+    for figure in saved:
+        earlier.setdefault(_key(figure), []).append(figure)
+    return [_change(twins.pop(0), figure) for figure in now if (twins := earlier.get(_key(figure)))]

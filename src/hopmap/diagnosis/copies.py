@@ -29,7 +29,7 @@ def check_rates(router: Router, run: DeviceRun) -> Iterator[Case]:
     """Judge each copy's best pass, since other load can only slow one down."""
     devices = {device.id: device for device in run.devices}
     for gap in run.skipped:
-        yield Case(Outcome.NOT_CHECKED, f"not measured: {gap.unknown.reason}", (), (gap.subject,))
+        yield Case(Outcome.NOT_CHECKED, f"not measured: {gap.unknown.reason}", (gap.subject.split()[-1],))
     for result in run.results:
         device = devices[result.device]
         subjects, route = (known(device.gpu) or device.id,), route_of(router, result, device)

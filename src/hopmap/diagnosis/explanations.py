@@ -23,6 +23,8 @@ _LAYOUT_GAP = 1.5
 _CLEARLY_LESS = 0.8
 _NOISE = 0.95
 _ROUNDING = 1.02
+_STAGED = "staged through host memory"
+_STREAMS = ("coalesced-read", "triad", "kernel-read")
 _ALONE = {"host-to-all": "host-to-device", "all-to-host": "device-to-host", "all-peers": "peer"}
 
 
@@ -176,6 +178,24 @@ def _shared(case: _Case) -> str | None:
     return f"The copies ran at once, and share {what}."
 
 
+def _staged(case: _Case) -> str | None:
+    if any(_STAGED in note for note in case.result.notes):
+        return (
+            f"The runtime gives these GPUs no peer access, so the copy is {_STAGED} and not over their link."
+        )
+    return None
+
+
+def _slow_memory(case: _Case) -> str | None:
+    result, peak = case.result, known(case.result.ceiling_bytes_per_s)
+    if not (peak and result.gpu and result.test in _STREAMS and result.size_bytes >= 4 * LARGE_BYTES):
+        return None
+    gpu = find(case.router.node, result.gpu).gpu
+    if gpu and len(gpu.partitions) <= 1 and (result.best_bytes_per_s or case.rate) < peak / 2:
+        return "This is under half of the memory's published peak. Check that the GPU is otherwise idle, and not throttled."
+    return None
+
+
 def _too_fast(case: _Case) -> str | None:
     ceiling = known(case.result.ceiling_bytes_per_s)
     if ceiling and case.rate > _ROUNDING * ceiling:
@@ -200,7 +220,8 @@ def _limiting_hop(case: _Case) -> str | None:
         return f"The link is faster than this way of copying{_against(other, 'the other --engine reaches')}."
     a, b = result.limiting_hop
     return (
-        f"This is below the healthy range of the limiting hop, {a} to {b}. Run hopmap check on a quiet node."
+        f"This is below the healthy range of the limiting hop, {a} to {b}. "
+        "Measure again on a quiet node, and see the link findings of hopmap check."
     )
 
 
@@ -215,8 +236,13 @@ _RULES: dict[str, _Rule] = {
     "remote-numa": _remote_numa,
     "small-transfer": _small,
     "shared": _shared,
+    "staged": _staged,
 }
-_LAST_RESORTS: dict[str, _Rule] = {"too-fast": _too_fast, "limiting-hop": _limiting_hop}
+_LAST_RESORTS: dict[str, _Rule] = {
+    "too-fast": _too_fast,
+    "limiting-hop": _limiting_hop,
+    "slow-memory": _slow_memory,
+}
 """These blame the hardware or the map, so they speak only where the method explains nothing."""
 
 

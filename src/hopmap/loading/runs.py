@@ -17,6 +17,8 @@ class _Saved(msgspec.Struct):
 
 def read_run(name: str) -> list[Figure]:
     text = json_text(name, MAX_BYTES)
+    if text.startswith(("test,", "benchmark,")):
+        raise InputError(f"{name} is CSV, which cannot be compared: save the run as JSON")
     try:
         saved = msgspec.json.decode(text, type=_Saved)
         if saved.schema > _SCHEMA:

@@ -32,13 +32,14 @@ class DeviceMeasurement(Struct, frozen=True, kw_only=True):
     A zero-copy map and a latency have `seconds` but no rate; data that did not verify has neither. `payload`
     counts one direction, also where both ran at once. `other_layout_bytes_per_s` is what the layout that lost
     the trial reached. `ceiling_basis` says where the ceiling comes from, as a link's basis does.
-    `threads` are the host's.
+    `threads` are the host's, and `gpu` is the device's id in the map, if it was found there.
     """
 
     benchmark: str
     test: str
     series: str = "devices"
     device: str
+    gpu: str | None = None
     source: str | None = None
     destination: str | None = None
     size_bytes: int
@@ -87,6 +88,7 @@ class Figure(Struct, frozen=True, kw_only=True):
     bytes_per_s: _Positive | None
     seconds: _Positive | None
     best_seconds: _Positive | None
+    gpu: str | None = None
     threads: int | None = None
     buffer: str | None = None
     host_memory: str | None = None

@@ -74,7 +74,12 @@ class _Writer:
         self.numbers: dict[tuple[str, str], int] = {}
 
     def marks(self, result: DeviceMeasurement) -> str:
-        keys = [(e.cause, e.message) for e in result.explanations] + [("note", note) for note in result.notes]
+        staged = any(
+            e.cause == "staged" for e in result.explanations
+        )  # its notes would repeat that for each pair
+        keys = [(e.cause, e.message) for e in result.explanations] + [
+            ("note", note) for note in result.notes if not staged
+        ]
         return "".join(f"[{self.numbers.setdefault(key, len(self.numbers) + 1)}]" for key in keys)
 
     def rows(self, results: Sequence[DeviceMeasurement]) -> list[str]:
@@ -138,6 +143,8 @@ class _Writer:
         sources, targets = (
             sorted({key[n] for key in cells}, key=lambda name: (len(name), name)) for n in (0, 1)
         )
+        if set(sources) & set(targets):  # peers: a GPU whose copies all failed keeps its row
+            sources = targets = sorted({*sources, *targets}, key=lambda name: (len(name), name))
         rows = [["from \\ to", *(f"{target}   " for target in targets)]]
         rows += [[source, *(cells.get((source, target), "-   ") for target in targets)] for source in sources]
         lines = table(rows, right=range(1, len(targets) + 1))
@@ -283,7 +290,7 @@ def list_lines(run: DeviceRun) -> list[str]:
     return lines + (heading("Runtimes without devices") + _gap_lines(run.skipped, "") if run.skipped else [])
 
 
-def change_lines(changes: Sequence[Change], name: str, total: int) -> list[str]:
+def change_lines(changes: Sequence[Change], name: str, total: int, saved: int) -> list[str]:
     rows = [["test", "device", "from", "to", "how", "threads", "size", "before", "now", "speed", ""]]
     for change in changes:
         r = change.after
@@ -297,4 +304,6 @@ def change_lines(changes: Sequence[Change], name: str, total: int) -> list[str]:
         lines += wrap(
             f"{total - len(changes)} of {total} results have no twin there: the same test, device, size and options."
         )
+    if saved > len(changes):
+        lines += wrap(f"{saved - len(changes)} of the {saved} saved results were not measured now.")
     return lines
