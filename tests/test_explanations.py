@@ -60,7 +60,9 @@ def test_a_real_copy_stays_a_rate_beside_a_slow_kernel():
     assert results["device", "unmap-write"].bytes_per_s == 10.4e9
 
 
-@pytest.mark.parametrize(("cache", "expected"), [(SIZE // 2, ["cache-sized"]), (SIZE // 4, None)])
+@pytest.mark.parametrize(
+    ("cache", "expected"), [(SIZE // 2, ["cache-sized"]), (SIZE // 4, None), (SIZE // 4 + 64, None)]
+)
 def test_a_buffer_near_the_cache_size_is_named(cache, expected):
     assert causes(explained(APU, cache_bytes=cache)).get(("device", "kernel-read")) == expected
 

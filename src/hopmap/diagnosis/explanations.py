@@ -61,7 +61,8 @@ def _against(rate: float | None, what: str) -> str:
 
 def _cache_sized(case: _Case) -> str | None:
     cache = case.device.runtime.cache_bytes
-    if cache and on_device(case.result) and case.result.size_bytes < _CACHES * cache:
+    # A worker rounds sizes down to whole vectors.
+    if cache and on_device(case.result) and case.result.size_bytes * _ROUNDING < _CACHES * cache:
         return (
             f"The device's cache of {wording.size(cache)} holds much of the buffer, so this is not the rate of "
             f"its memory. Use --size {(_CACHES * cache + 2**20 - 1) >> 20}MiB or more."
