@@ -81,14 +81,18 @@ class Runtime:
     def new_queue(self) -> Any:
         return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
+    def build(self, source: str, *options: str) -> dict[str, Any]:
+        """Return a source's kernels by name."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # raised for any text in the build log
+            program = cl.Program(self.context, source).build(list(options))
+        return {kernel.function_name: kernel for kernel in program.all_kernels()}
+
     def kernels(self, *files: str) -> dict[str, Any]:
         """Build some of this package's .cl files as one program, once. Return its kernels by name."""
         if files not in self._programs:
             source = "\n".join(resources.files(__package__).joinpath(file).read_text() for file in files)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)  # raised for any text in the build log
-                program = cl.Program(self.context, source).build()
-            self._programs[files] = {kernel.function_name: kernel for kernel in program.all_kernels()}
+            self._programs[files] = self.build(source)
         return self._programs[files]
 
     def group_size(self, kernel: Any, wanted: int) -> int:

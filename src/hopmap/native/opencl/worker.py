@@ -7,6 +7,7 @@ import msgspec
 
 from hopmap.errors import UnavailableError
 from hopmap.model.tasks import BUFFER_GROUPS, COPY_TESTS, PATTERN_TESTS, Device, Sample, Task
+from hopmap.model.unit_probes import Probe, Trace
 from hopmap.native.opencl import binding
 from hopmap.native.serving import serve
 from hopmap.native.tasks import move_to_cpus
@@ -38,5 +39,22 @@ def run(request: dict[str, Any]) -> list[Sample]:
         return benchmarks[task.benchmark][1](stack, task)
 
 
+def probe(request: dict[str, Any]) -> Trace:
+    binding.load()
+    from hopmap.native.opencl import probes, runtime
+
+    with runtime.checked():
+        return probes.run(msgspec.convert(request, Probe))
+
+
+def sub_devices(index: int) -> list[int]:
+    """Partition a device, and return how many compute units each part has."""
+    binding.load()
+    from hopmap.native.opencl import probes, runtime
+
+    with runtime.checked():
+        return [part.max_compute_units for part in probes.sub_devices(index)]
+
+
 def main() -> None:
-    serve({"devices": devices, "run": run})
+    serve({"devices": devices, "run": run, "probe": probe, "sub_devices": sub_devices})
