@@ -9,6 +9,10 @@ it several MiB, in multiples of 2 MiB if one is the host's.
 A fault is `ACTION:OPERATION`, or `ACTION:OPERATION@DEVICE`. `fail`, `abort` and `hang` apply to init, describe,
 allocate, register, enable-peer, compile, load and launch. They, `corrupt` and `drop` apply to to-device, to-host,
 local, peer, and a kernel's name.
+
+Groups are dealt over a GPU's units in turn. `wrong-unit:N` spoils unit N's floating-point arithmetic, `slow-unit:N`
+triples its time, and `dead-unit:N` gives it no group. Under CUDA unit N is `smN`. Under HIP a die has 38 units, and
+its unit M is in engine M % 4 as CU M // 4: unit 6 is `die0.se2.sa0.cu1`.
 """
 
 import atexit

@@ -235,11 +235,27 @@ int copy(void *target, int to, const void *source, int from, size_t size, void *
 // The "machine code" is the path of the source, compiled for the host.
 struct Program { string source, code, log; };
 
+// Turns a line `asm volatile("mov.u32 %0, %%smid;" : "=r"(x));` into `x = ptx_smid();`.
+string without_ptx(string source) {
+    for (size_t at = 0; (at = source.find("(\"mov.u", at)) != string::npos;) {
+        char name[32], target[32];
+        at = source.rfind('\n', at) + 1;
+        size_t length = source.find('\n', at) - at;
+        if (sscanf(&source[at], "%*[^%]%%0, %%%%%31[^;];%*[^(](%31[^)]", name, target) != 2) abort();
+        source.replace(at, length, string(target) + " = ptx_" + name + "();");
+    }
+    return source;
+}
+
 bool compile(Program *program, int count, const char *const *options) {
-    for (int i = 0; i < count; i++) note(string("option ") + options[i]);
+    bool amd = false;
+    for (int i = 0; i < count; i++) note(string("option ") + options[i]), amd |= !!strstr(options[i], "=gfx942");
     if (fails("compile")) return program->log = "hopmap.cu(1): error: told to fail", false;
-    string base = BUILD_FOLDER "/" + std::to_string(std::hash<string>()(program->source));
-    string own = base + "-" + std::to_string(getpid()), mark = "__global__ void ", &source = program->source;
+    string source = without_ptx(program->source);
+    if (source.find("hopmap_unit_id") != string::npos)  // other sources are built once for both vendors
+        source.insert(0, amd ? "#define __gfx942__ 1\n#define __GFX9__ 1\n" : "#define __CUDACC__ 1\n#define __CUDA_ARCH__ 900\n");
+    string base = BUILD_FOLDER "/" + std::to_string(std::hash<string>()(source));
+    string own = base + "-" + std::to_string(getpid()), mark = "__global__ void ";
     program->code = base + ".so";
     if (!access(program->code.c_str(), F_OK)) return true;
     {
@@ -294,8 +310,13 @@ int launch(void *handle, unsigned grid, unsigned threads, void *on, void **param
         if (!output) output = (char *)values[i], output_size = block->device < 0 ? 1 : block->size;
     }
     note("launch " + function->name + " " + std::to_string(grid * threads));
-    unsigned units = gpu.units;
+    std::vector<Unit> units;
+    for (unsigned number = 0; number < (unsigned)gpu.units; number++) {
+        auto is = [&](const char *kind) { return fault(kind, std::to_string(number), current); };
+        if (!is("dead-unit")) units.push_back({number, is("wrong-unit"), is("slow-unit")});
+    }
+    REQUIRE(units.size(), LAUNCH_FAILED);
     return submit(stream, function->name, output, output_size, std::max(local, remote),
-                  [=] { entry->run({grid, threads, units, values.data()}); });
+                  [=] { entry->run({grid, threads, (unsigned)units.size(), units.data(), values.data()}); });
 }
 }  // namespace

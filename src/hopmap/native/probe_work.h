@@ -18,7 +18,7 @@ PROBE_FUNCTION hopmap_u64 probe_clock(void) {
     return __builtin_amdgcn_s_memrealtime();
 #elif defined(__CUDA_ARCH__) || defined(__NVPTX__) || defined(__NV_CL_C_VERSION)
     hopmap_u64 now;
-    __asm__ volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
+    PROBE_ASM volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
     return now;
 #elif defined(__x86_64__) && defined(__clang__)
     return __builtin_readcyclecounter();

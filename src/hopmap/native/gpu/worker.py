@@ -1,4 +1,4 @@
-"""Answers `devices` and `run` for either vendor."""
+"""Answers `devices`, `run` and `probe` for either vendor."""
 
 from functools import cached_property
 from typing import Any
@@ -7,7 +7,8 @@ import msgspec
 
 from hopmap.errors import UnavailableError
 from hopmap.model.tasks import COPY_TESTS, PATTERN_TESTS, Device, Sample, Task
-from hopmap.native.gpu import copies, kernels, pattern
+from hopmap.model.unit_probes import Probe, Trace
+from hopmap.native.gpu import copies, kernels, pattern, probes
 from hopmap.native.gpu.compiler import Program
 from hopmap.native.gpu.resources import Scope
 from hopmap.native.gpu.runtime import Runtime
@@ -30,6 +31,17 @@ class Worker:
     def _program(self) -> Program:
         return Program(self._runtime, kernels.source())
 
+    @cached_property
+    def _probe_program(self) -> Program:
+        """Kept apart, so that the benchmarks also run on a GPU whose unit ids are not known."""
+        return Program(self._runtime, probes.source())
+
+    def _require(self, index: int) -> None:
+        if not 0 <= index < self._runtime.count:
+            raise UnavailableError(
+                f"there is no device {self._vendor.backend}{index}: see hopmap bench --list"
+            )
+
     def devices(self) -> list[Device]:
         return [self._runtime.describe(index) for index in range(self._runtime.count)]
 
@@ -40,12 +52,19 @@ class Worker:
         if not task.devices or not 0 < task.size_bytes < 2**63 or task.passes < 1:
             raise UnavailableError(f"{task.test} needs a device, a size and at least one pass")
         for index in task.devices:
-            if not 0 <= index < self._runtime.count:
-                raise UnavailableError(f"there is no device {backend}{index}: see hopmap bench --list")
+            self._require(index)
         with Scope(self._runtime) as scope:
             move_to_cpus(scope, task)
             run = pattern.run if task.test in PATTERN_TESTS else copies.run
             return run(scope, self._program, task)
 
+    def probe(self, fields: dict[str, Any]) -> Trace:
+        probe = msgspec.convert(fields, Probe)
+        if probe.sub_device is not None:
+            raise UnavailableError(f"{self._vendor.backend.upper()} has no sub-devices: use --backend opencl")
+        self._require(probe.device)
+        with Scope(self._runtime) as scope:
+            return probes.run(scope, self._probe_program, probe)
+
     def serve(self) -> None:
-        serve({"devices": self.devices, "run": self.run})
+        serve({"devices": self.devices, "run": self.run, "probe": self.probe})
