@@ -101,7 +101,11 @@ HOPMAP_FUNCTION hopmap_u64 hopmap_unit_id(void) { return HOPMAP_TAGGED(HOPMAP_LA
     defined(cl_nv_pragma_unroll)
 HOPMAP_FUNCTION hopmap_u64 hopmap_unit_id(void) {
     unsigned sm;
+#ifdef __CUDACC__ /* NVRTC knows only this spelling, and OpenCL C only the other. */
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+#else
     __asm__ volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+#endif
     return HOPMAP_TAGGED(HOPMAP_LAYOUT_NVIDIA, sm);
 }
 
