@@ -53,7 +53,9 @@ def for_amd(language, target):
 
 def folded(*args, before):
     """Return the id that the kernel stores, given definitions that make the hardware's answers constant."""
-    return decode_unit(int(re.search(r"store i64 (\d+)", assembly(*args, "-emit-llvm", before=before))[1]))
+    return decode_unit(
+        int(re.search(r"store .*?i64 (\d{13})", assembly(*args, "-emit-llvm", before=before))[1])
+    )
 
 
 @pytest.mark.parametrize("language", ["opencl", "hip"])
@@ -101,7 +103,7 @@ def test_hiprtc_compiles_it():
 def test_mali_asks_its_extension_even_on_an_arm_host():
     # Only Arm's own compiler knows the extension.
     mali = "#define cl_arm_core_id 1\nstatic uint arm_get_core_id(void) { return 18; }\n"
-    flags = ["-xcl", "--target=aarch64-linux-gnu", "-Wno-ignored-pragmas", "-fno-slp-vectorize"]
+    flags = ["-xcl", "--target=aarch64-linux-gnu", "-Wno-ignored-pragmas"]
     assert folded(OPENCL, *flags, before=mali).name == "core18"
 
 
