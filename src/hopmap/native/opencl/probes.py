@@ -73,20 +73,21 @@ class _Prober:
 
 
 def _gather_threads(stack: contextlib.ExitStack, cpus: set[int]) -> None:
-    """Keep the runtime's threads on these CPUs for a while, or the kernel may move them in mid-item.
+    """Deal the runtime's threads over these CPUs for a while, or Linux may move them, or keep all on one.
 
     No thread is given a CPU that it did not have: a launcher's binding holds.
     """
 
     def bind(thread: int, mask: set[int]) -> None:
-        with contextlib.suppress(OSError):  # the thread has ended, or has none of these CPUs
+        with contextlib.suppress(OSError):  # the thread has ended
             os.sched_setaffinity(thread, mask)
 
-    with contextlib.suppress(OSError):  # the kernel's own filter still holds, and the trace shows any move
-        for thread in map(int, os.listdir("/proc/self/task")):
+    with contextlib.suppress(OSError):  # the probe's own filter still holds, and the trace shows any move
+        for turn, thread in enumerate(sorted(map(int, os.listdir("/proc/self/task")))):
             allowed = os.sched_getaffinity(thread)
-            stack.callback(bind, thread, allowed)
-            bind(thread, allowed & cpus)
+            if choices := sorted(allowed & cpus):
+                stack.callback(bind, thread, allowed)
+                bind(thread, {choices[turn % len(choices)]})
 
 
 def run(probe: Probe) -> Trace:
