@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hopmap.api.paths import path
     from hopmap.api.placing import place
     from hopmap.api.snapshots import diff, snapshot
+    from hopmap.api.units import run_on_units, unit_header, units
     from hopmap.api.verdicts import check, doctor
     from hopmap.errors import HopmapError, InputError, UnavailableError
     from hopmap.model.device_results import DeviceMeasurement, DeviceRun
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
     from hopmap.model.results import Checkup, Comparison, Finding, Measurement, Route
+    from hopmap.model.unit_results import UnitRun
+    from hopmap.model.units import Unit, decode_unit
     from hopmap.model.unknown import Unknown
     from hopmap.model.visibility import Visibility
 
@@ -43,6 +46,8 @@ __all__ = [
     "Plan",
     "Route",
     "UnavailableError",
+    "Unit",
+    "UnitRun",
     "Unknown",
     "Visibility",
     "audit",
@@ -53,19 +58,26 @@ __all__ = [
     "bench_memory",
     "bench_pattern",
     "check",
+    "decode_unit",
     "diff",
     "doctor",
     "gpus",
     "load",
     "path",
     "place",
+    "run_on_units",
     "snapshot",
+    "unit_header",
+    "units",
 ]
 
 _HOMES = {
     "api.bench": ("bench_latency", "bench_memory"),
     "api.device_bench": ("bench_buffer", "bench_copy", "bench_devices", "bench_pattern"),
     "model.device_results": ("DeviceMeasurement", "DeviceRun"),
+    "api.units": ("run_on_units", "unit_header", "units"),
+    "model.unit_results": ("UnitRun",),
+    "model.units": ("Unit", "decode_unit"),
     "api.identity": ("gpus",),
     "api.snapshots": ("diff", "snapshot"),
     "model.visibility": ("Visibility",),

@@ -12,6 +12,7 @@ from hopmap.model import wording
 from hopmap.model.device_results import BenchDevice
 from hopmap.model.node import Node
 from hopmap.model.tasks import BACKENDS, Device, Sample, Task
+from hopmap.model.unit_probes import Probe, Trace
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 from hopmap.native.child import Child, deadline_s
 
@@ -119,6 +120,14 @@ class Runtimes:
         if samples.why == Why.TIMED_OUT and len(keys) == 1:
             self._hangs.update(keys)
         return samples
+
+    def probe(self, backend: str, probe: Probe) -> Maybe[Trace]:
+        trace = self._ask(backend, ["probe", probe], _START_S)
+        return trace if isinstance(trace, Unknown) else msgspec.convert(trace, Trace)
+
+    def sub_devices(self, index: int) -> Maybe[list[int]]:
+        """Partition an OpenCL device, and return how many compute units each part claims."""
+        return self._ask("opencl", ["sub_devices", index], _START_S)
 
     def choose(self, backends: Sequence[str], names: Sequence[str]) -> list[BenchDevice]:
         """Return the named devices, or else the GPUs, or else what there is. Each GPU is used through one runtime."""

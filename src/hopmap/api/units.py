@@ -1,0 +1,99 @@
+"""Which compute unit ran each work-group, in hopmap's probe or in a user's own kernel."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import Any
+
+from msgspec.structs import replace
+
+from hopmap.benchmarks.device_plans import one_of
+from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.runtimes import Runtimes
+from hopmap.benchmarks.units import Prober
+from hopmap.benchmarks.units_tally import MAX_GROUPS
+from hopmap.diagnosis.units import confined, judge
+from hopmap.errors import InputError, UnavailableError
+from hopmap.model import unit_names
+from hopmap.model.node import Node
+from hopmap.model.results import Finding
+from hopmap.model.tasks import BACKENDS
+from hopmap.model.unit_results import UnitRun, UnitUse
+from hopmap.model.units import Unit, decode_unit
+from hopmap.native import unit_header as header
+
+_MAX_SECONDS = 7 * 86_400
+_MAX_TASKS = 1 << 26
+
+
+def unit_header() -> str:
+    """Return the header that gives `hopmap_unit_id()` to a kernel in OpenCL C, HIP or CUDA."""
+    return header.text()
+
+
+def units(
+    node: Node,
+    *,
+    backend: str | None = None,
+    device: str | None = None,
+    groups: int | None = None,
+    only: str | Sequence[str] | None = None,
+    verify: float | None = None,
+    sub_devices: bool = False,
+    progress: Progress | None = None,
+) -> UnitRun:
+    """Run a probe on one device, the first unless it is named, and say which units ran its work-groups.
+
+    `only` confines it to units such as `cpu1`, `sm0-7` or `se1`. `verify` is how many seconds of known-answer
+    work to run. `sub_devices` probes each part of an OpenCL device in turn. Raises InputError for a saved node
+    or a wrong argument, and UnavailableError if the probe cannot run.
+    """
+    if groups is not None and not 1 <= groups <= MAX_GROUPS:
+        raise InputError(f"groups must be from 1 to {MAX_GROUPS:,}, not {groups}")
+    if verify is not None and not 0 < verify <= _MAX_SECONDS:
+        raise InputError(f"the time to verify for must be above zero and at most a week, not {verify:g} s")
+    if verify is not None and groups is not None:
+        raise InputError("--verify chooses enough groups to reach every unit: drop --groups")
+    wanted = (
+        [] if only is None else unit_names.parse_choice(only if isinstance(only, str) else ",".join(only))
+    )
+    backends = one_of("back end", [backend] if backend else [], BACKENDS)
+    if sub_devices:
+        if wanted or verify is not None or "opencl" not in backends:
+            raise InputError("--sub-devices needs OpenCL, and goes with neither --only nor --verify")
+        backends = ["opencl"]
+    host = Host(node)
+    with closing(Runtimes(host.node)) as runtimes:
+        found = runtimes.choose(backends, [] if device is None else [device])
+        chosen = next((each for each in found if not each.runtime.problem), None)
+        if chosen is None:
+            raise UnavailableError(f"{found[0].id} cannot be used: {found[0].runtime.problem}")
+        run = Prober(host, runtimes, chosen, groups).run(wanted, verify, sub_devices, progress)
+    return replace(run, findings=judge(run))
+
+
+def run_on_units(
+    queue: Any,
+    source: str,
+    arguments: Sequence[Any],
+    *,
+    tasks: int,
+    units: Iterable[Unit | UnitUse],
+    group_size: int = 1,
+) -> Finding:
+    """Run your own OpenCL kernel on chosen units only, in this process, and say whether all of it ran there.
+
+    `queue` is a pyopencl queue. `source` holds one kernel, whose parameters are `arguments` and then
+    `HOPMAP_TASKS`, and whose work is the body of `HOPMAP_EACH_TASK(task) { ... }`. A work-group of `group_size`
+    runs that body once for each task from 0 to `tasks` - 1. `units` come from `hopmap.units` or `decode_unit`.
+    The outcome is `pass`; `warn` if a task was moved off the units; or `fail` if some never ran.
+    """
+    chosen = {u.key: u.name for u in (each.unit if isinstance(each, UnitUse) else each for each in units)}
+    if not chosen or not 1 <= tasks <= _MAX_TASKS or group_size < 1:
+        raise InputError(f"give at least one unit, 1 to {_MAX_TASKS:,} tasks, and a group size above zero")
+    from hopmap.native.opencl.confinement import run
+
+    ends = run(queue, source, arguments, tasks, list(chosen), group_size)
+    inside = {raw for raw in {raw for pair in ends for raw in pair} if raw and decode_unit(raw).key in chosen}
+    lost = sum(not first for first, _ in ends)
+    strays = sum(not inside.issuperset(pair) for pair in ends) - lost
+    return confined(list(chosen.values()), tasks, lost, strays)
