@@ -164,6 +164,11 @@ def test_a_large_chip_is_drawn_within_100_columns():
     assert "304 units of 304" in text and max(map(len, text.splitlines())) <= 100
 
 
+def test_a_long_row_of_sms_is_folded_with_its_gap_in_place():
+    text = run("units", "--groups", "131", env=gpu("cuda", "dead-unit:77", units=132)).stdout
+    assert re.search(r"sm70( +1){7} +\.( +1){2}\n", text) and re.search(r"sm130( +1){2}\n", text)
+
+
 def test_csv_has_every_group():
     rows = list(csv.DictReader(run("units", "--csv", "--groups", "20", env=gpu("cuda")).stdout.splitlines()))
     assert [row["unit"] for row in rows] == [f"sm{n % 8}" for n in range(20)]

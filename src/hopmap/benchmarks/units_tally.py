@@ -39,7 +39,7 @@ class Tally:
         for index, raw in enumerate(trace.first):
             if not (raw and trace.last[index]):
                 self.lost += 1
-                self._keep(Group(self.total, self.launches, *[None] * 6, probe.sub_device), wrong=True)
+                self._keep(Group(self.total, self.launches, sub_device=probe.sub_device), wrong=True)
                 continue
             ends = first, last = self._decode(raw), self._decode(trace.last[index])
             for unit in ends:
@@ -56,8 +56,17 @@ class Tally:
                 counts.update(checked=1, arithmetic=int(not answers[0]), memory=int(not answers[1]))
                 if ticks:
                     times[first.name].append(ticks)
-            names = first.name, last.name
-            group = Group(self.total, self.launches, *names, raw, ticks, *answers, probe.sub_device)
+            group = Group(
+                self.total,
+                self.launches,
+                first.name,
+                last.name,
+                raw,
+                ticks,
+                answers[0],
+                answers[1],
+                probe.sub_device,
+            )
             self._keep(group, wrong=False in answers)
         self._compare(times)
         self.launches += 1

@@ -19,13 +19,13 @@ class Group(Struct, frozen=True):
 
     group: int
     launch: int
-    unit: str | None
-    last_unit: str | None
-    raw: int | None
-    ticks: int | None
-    arithmetic_ok: bool | None
-    memory_ok: bool | None
-    sub_device: int | None
+    unit: str | None = None
+    last_unit: str | None = None
+    raw: int | None = None
+    ticks: int | None = None
+    arithmetic_ok: bool | None = None
+    memory_ok: bool | None = None
+    sub_device: int | None = None
 
 
 class UnitUse(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The chip as text: a row for each shader array, and in each cell the groups that a unit ran."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hopmap.model import unit_names
 from hopmap.model.results import Outcome
@@ -11,26 +11,35 @@ from hopmap.report.findings_text import finding_lines
 from hopmap.report.text import WIDTH, heading, styled, table, wrap
 
 
+def _grid(cells: dict[str, str], kind: str) -> Iterator[str]:
+    rows = unit_names.rows(cells)
+    columns = sorted({column for numbers in rows.values() for column in numbers})
+    width = max(len(text) for text in (*cells.values(), f"{columns[-1]:02}")) + 2
+    label = max(len(stem) for stem in (*rows, "groups", f"{kind}{columns[-1]}"))
+    room = (WIDTH - 2 - label) // width
+    step = room if len(columns) <= room else min(room, 10)
+
+    def line(title: str, texts: Iterable[object]) -> str:
+        return f"  {title:{label}}{''.join(f'{text:>{width}}' for text in texts)}".rstrip()
+
+    if list(rows) == [kind] and len(columns) > step:  # one long row of SMs or CPUs is folded
+        yield styled(line("", (f"+{n}" for n in range(step))), "bold")
+        for start in sorted({column - column % step for column in columns}):
+            yield line(f"{kind}{start}", (cells.get(f"{kind}{start + n}", "") for n in range(step)))
+        return
+    for start in range(0, len(columns), step):
+        shown = columns[start : start + step]
+        yield styled(line(kind, shown), "bold")
+        for stem in rows:
+            title = stem.removesuffix(kind).rstrip(".") or "groups"
+            yield line(title, (cells.get(f"{stem}{n}", "") for n in shown))
+
+
 def _chip(run: UnitRun) -> Iterator[str]:
     blamed = {name for f in run.findings if f.outcome in (Outcome.FAIL, Outcome.WARN) for name in f.subjects}
     cells = dict.fromkeys((*run.holes, *run.unreached), ".") | {use.id: str(use.groups) for use in run.units}
     cells = {name: "!" * (name in blamed) + text for name, text in cells.items()}
-    rows = unit_names.rows(cells)
-    columns = sorted({column for numbers in rows.values() for column in numbers})
-    kind = unit_names.split(run.units[0].id)[1]
-    width = max(len(text) for text in (*cells.values(), str(columns[-1]))) + 2
-    label = max(len(stem) for stem in (*rows, "groups"))
-    room = (WIDTH - 2 - label) // width
-    step = room if len(columns) <= room else 16 if room >= 16 else min(room, 8)
-    for start in range(0, len(columns), step):
-        shown = columns[start : start + step]
-        yield styled(f"  {kind:{label}}" + "".join(f"{column:{width}}" for column in shown), "bold")
-        for stem in rows:
-            name = stem.removesuffix(kind).rstrip(".") or "groups"
-            yield (
-                f"  {name:{label}}"
-                + "".join(f"{cells.get(f'{stem}{n}', ''):>{width}}" for n in shown).rstrip()
-            )
+    yield from _grid(cells, unit_names.split(run.units[0].id)[1])
     legend = {".": ". no group had this id", "!": "! see the findings"}
     if marks := [text for mark, text in legend.items() if any(mark in cell for cell in cells.values())]:
         yield "  " + "    ".join(marks)
