@@ -152,6 +152,53 @@ def test_a_mask_is_shown_and_excuses_only_the_vendor_that_obeys_it():
     assert "HSA_CU_MASK" not in run(*args, env=gpu("cuda", "dead-unit:7") | mask, status=1).stdout
 
 
+def test_a_mask_on_another_gpu_excuses_no_dead_unit():
+    args, env = ("units", "--verify", "0.01"), gpu("hip", "dead-unit:7")
+    assert "never reached" in run(*args, env=env | {"HSA_CU_MASK": "1-2:0-6;3:0x7f"}, status=1).stdout
+    assert "may demand" in run(*args, env=env | {"HSA_CU_MASK": "1:0-6;0,2:0-6"}).stdout
+    assert "may demand" in run(*args, env=env | {"HSA_CU_MASK": "1:0-6", "GPU_DEVICE_ORDINAL": "1"}).stdout
+
+
+def test_an_engine_without_a_die_is_that_of_every_die():
+    names = ["die0.se1.sa0.cu0", "die0.se11.sa0.cu0", "die1.se0.sa0.cu1", "die1.se1.sa0.cu0"]
+    assert unit_names.choose(["se1"], names) == [names[0], names[3]]
+
+
+def test_the_advice_for_too_few_groups_can_be_followed():
+    assert "--verify in place of any --groups" in run("units", "--groups", "2", env=gpu("cuda")).stdout
+
+
+def test_sub_devices_of_a_hip_device_are_refused_for_the_true_reason():
+    assert (
+        "needs OpenCL" in run("units", "--sub-devices", "--device", "hip0", env=gpu("hip"), status=2).stderr
+    )
+
+
+def test_wrong_kinds_of_argument_from_python_are_explained():
+    unit = hopmap.decode_unit(1 << 40)
+    for units, tasks in ((["cpu0"], 1), ("cpu0", 1), (unit, 1), ([unit], 1e3)):
+        with pytest.raises(hopmap.InputError, match="must be"):
+            hopmap.run_on_units(None, "", [], tasks=tasks, units=units)
+    with pytest.raises(hopmap.InputError, match="takes names"):
+        hopmap.units(hopmap.load("example:mi300a"), only=[unit])
+
+
+def test_mistakes_in_an_own_kernel_get_one_line(pocl):
+    program = """
+import hopmap, pyopencl as cl
+queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+for body in ("missing++;", "{}"):
+    source = "__kernel void k(uint n, HOPMAP_TASKS) { HOPMAP_EACH_TASK(t) %s }" % body
+    try:
+        hopmap.run_on_units(queue, source, [3], tasks=1, units=[hopmap.decode_unit(1 << 40)])
+    except hopmap.InputError as error:
+        print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    build, argument = done.stdout.splitlines()
+    assert "'missing'" in build and "numpy.uint32" in argument
+
+
 def test_only_takes_an_engine_and_avoids_a_faulty_unit():
     document = run_json("units", "--only", "die0.se1", "--verify", "0.01", env=gpu("hip", "wrong-unit:6"))
     assert places(document) == {"die0.se1.sa0.cu0", "die0.se1.sa0.cu1"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, SupportsIndex
 
 from msgspec.structs import replace
 
@@ -53,12 +53,14 @@ def units(
         raise InputError(f"the time to verify for must be above zero and at most a week, not {verify:g} s")
     if verify is not None and groups is not None:
         raise InputError("--verify chooses enough groups to reach every unit: drop --groups")
-    wanted = (
-        [] if only is None else unit_names.parse_choice(only if isinstance(only, str) else ",".join(only))
-    )
+    names = [only] if isinstance(only, str) else list(only or ())
+    if not all(isinstance(name, str) for name in names):
+        raise InputError("only takes names, such as 'cpu1' or the id of a unit that an earlier run found")
+    wanted = [] if only is None else unit_names.parse_choice(",".join(names))
     backends = one_of("back end", [backend] if backend else [], BACKENDS)
     if sub_devices:
-        if wanted or verify is not None or "opencl" not in backends:
+        elsewhere = "opencl" not in backends or (device or "").lower().startswith(("cuda", "hip"))
+        if wanted or verify is not None or elsewhere:
             raise InputError("--sub-devices needs OpenCL, and goes with neither --only nor --verify")
         backends = ["opencl"]
     host = Host(node)
@@ -87,7 +89,14 @@ def run_on_units(
     runs that body once for each task from 0 to `tasks` - 1. `units` come from `hopmap.units` or `decode_unit`.
     The outcome is `pass`; `warn` if a task was moved off the units; or `fail` if some never ran.
     """
-    chosen = {u.key: u.name for u in (each.unit if isinstance(each, UnitUse) else each for each in units)}
+    given = list(units) if isinstance(units, Iterable) else None
+    if given is None or not all(isinstance(each, Unit | UnitUse) for each in given):
+        raise InputError(
+            "units must be a list of what hopmap.units(...).units or decode_unit gives, not names"
+        )
+    if not (isinstance(tasks, SupportsIndex) and isinstance(group_size, SupportsIndex)):
+        raise InputError("tasks and group_size must be integers")
+    chosen = {u.key: u.name for u in (each.unit if isinstance(each, UnitUse) else each for each in given)}
     if not chosen or not 1 <= tasks <= _MAX_TASKS or group_size < 1:
         raise InputError(f"give at least one unit, 1 to {_MAX_TASKS:,} tasks, and a group size above zero")
     from hopmap.native.opencl.confinement import run

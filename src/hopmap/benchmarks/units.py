@@ -10,6 +10,7 @@ from hopmap.benchmarks.runtimes import TITLES, Runtimes
 from hopmap.benchmarks.units_tally import MAX_GROUPS, Tally
 from hopmap.errors import UnavailableError
 from hopmap.model import unit_names
+from hopmap.model.cpusets import parse_list
 from hopmap.model.device_results import BenchDevice
 from hopmap.model.unit_probes import Probe
 from hopmap.model.unit_results import SubDevice, UnitRun
@@ -21,6 +22,7 @@ _SEARCH_LAUNCHES = 8
 _MIN_LAUNCHES = 5
 _FIRST_SPIN, _MAX_SPIN = 64, 1 << 14
 _LAUNCH_S = 0.1  # far below the watchdog of a GPU that drives a display
+_RENUMBERING = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _METHODS = {
     "cpu": "the CPU number",
     "sm": "NVIDIA's %smid register",
@@ -31,6 +33,16 @@ _METHODS = {
 }
 
 
+def _spares(mask: str, index: int) -> bool:
+    """Say whether an HSA_CU_MASK, `GPUS:CUS;GPUS:CUS`, surely leaves a HIP device alone."""
+    if any(name in os.environ for name in _RENUMBERING):
+        return False
+    try:
+        return all(index not in parse_list(part.partition(":")[0]) for part in mask.split(";"))
+    except ValueError:
+        return False
+
+
 def _masks(device: BenchDevice) -> dict[str, str]:
     """Return the variables that are set and can keep work off some of this device's units."""
     runtime = device.runtime
@@ -38,6 +50,8 @@ def _masks(device: BenchDevice) -> dict[str, str]:
     names: tuple[str, ...] = ()
     if runtime.backend == "hip":
         names = ("HSA_CU_MASK", "ROC_GLOBAL_CU_MASK")
+        if _spares(os.environ.get("HSA_CU_MASK", ""), runtime.index):  # or it would excuse a dead unit
+            names = ("ROC_GLOBAL_CU_MASK",)
     elif runtime.backend == "cuda" or "nvidia" in vendor:
         names = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",)
     elif runtime.kind == "gpu" and ("amd" in vendor or "advanced micro" in vendor):

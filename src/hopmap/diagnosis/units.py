@@ -55,7 +55,8 @@ def _reached(run: UnitRun) -> Finding:
         message = f"{short}, as {' and '.join(run.variables)} may demand; those were not checked"
         return Finding(rule, Outcome.NOTE, (), message)
     if run.verified_seconds is None:
-        return Finding(rule, Outcome.NOTE, run.unreached, short, (), "Look for longer, with --verify.")
+        advice = "Look for longer, with --verify in place of any --groups or --sub-devices."
+        return Finding(rule, Outcome.NOTE, run.unreached, short, (), advice)
     evidence = () if run.unreached or not run.holes else (f"no id was {unit_names.fold(run.holes)}",)
     # Only AMD's and NVIDIA's dispatchers are known to fill every unit, and a queue may be drained by a few.
     if run.only or unit_names.split(run.units[0].id)[1] not in ("sm", "cu", "wgp"):

@@ -62,11 +62,11 @@ def parse_choice(text: str) -> list[str]:
 
 
 def choose(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
-    """Return the names that are wanted themselves, or lie in a wanted die, engine or array."""
+    """Return the names that are wanted themselves, or lie in a wanted die, engine or array: `se1` is that of every die."""
     stems, chosen = list(rows(names)), set()
     for want in wanted:
         name = stems[0] + want if want.isdecimal() and len(stems) == 1 else want
-        found = [each for each in names if f"{each}.".startswith(f"{name}.")]
+        found = [each for each in names if f".{name}." in f".{each}."]
         if not found:
             there = fold(names)
             there = there if len(there) < 200 else f"{wording.count(len(names), 'unit')}: see hopmap units"

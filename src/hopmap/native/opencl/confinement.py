@@ -32,7 +32,9 @@ def _kernel(queue: Any, source: str, tasks: int, keys: Sequence[int]) -> Any:
         program = cl.Program(queue.context, "\n".join(prelude) + source)
         kernels = program.build(header_options(queue.device), [queue.device]).all_kernels()
     except cl.Error as error:
-        raise InputError(f"the kernel does not build: {error}") from None
+        said = next((line for line in str(error).splitlines() if "error" in line), str(error))
+        # The whole log stays with the cause.
+        raise InputError(f"the kernel does not build: {' '.join(said.split())}") from error
     if len(kernels) != 1:
         raise InputError(f"the source must hold exactly one kernel, not {len(kernels)}")
     return kernels[0]
@@ -59,5 +61,8 @@ def run(
                 give_up = time.monotonic() + _PATIENCE_S
         cl.enqueue_copy(queue, ends, record)
     except cl.Error as error:
+        if "arg#" in str(error):
+            way_out = "give buffers, and sized numbers such as numpy.uint32(3)"
+            raise InputError(f"an argument does not suit the kernel: {way_out} ({error})") from None
         raise UnavailableError(f"the kernel did not run: {error}") from None
     return list(zip(ends[::2], ends[1::2], strict=True))

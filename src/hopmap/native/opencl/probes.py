@@ -12,6 +12,7 @@ from hopmap.errors import UnavailableError
 from hopmap.model.unit_probes import Probe, Trace
 from hopmap.model.units import decode_unit
 from hopmap.native import probing
+from hopmap.native.opencl.confinement import header_options
 from hopmap.native.opencl.runtime import Runtime, open_device, query
 
 
@@ -38,11 +39,8 @@ def _open(index: int, part: int | None) -> tuple[Runtime, Any]:
         if not 0 <= part < len(parts := sub_devices(index)):
             raise UnavailableError(f"opencl{index} has sub-devices 0 to {len(parts) - 1}, not {part}")
         runtime = Runtime(index, parts[part])
-    # The platform decides, not the device's vendor: PoCL also runs on Intel's CPUs.
-    intel = "Intel" in runtime.device.platform.vendor
-    options = [f"-DHOPMAP_INTEL_{'CPU' if runtime.is_cpu else 'GPU'}"] if intel else []
     try:
-        return runtime, runtime.build(source(), *options)["probe"]
+        return runtime, runtime.build(source(), *header_options(runtime.device))["probe"]
     except cl.Error as error:
         said = next((line for line in str(error).splitlines() if "error" in line), str(error))
         raise UnavailableError(
