@@ -12,6 +12,7 @@ from hopmap.source.interface import Source, failure
 
 if TYPE_CHECKING:
     from hopmap.native.child import Child
+    from hopmap.source.perf import Groups
 
 _NVML_DEADLINE_S = 10.0  # without persistence mode, starting eight GPUs takes seconds
 
@@ -51,6 +52,7 @@ class LiveSource(Source):
 
     def __init__(self) -> None:
         self._nvml: Child | None = None
+        self._perf: Groups | None = None
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> Maybe[bytes]:
         return read_file(path, path, offset, size)
@@ -71,6 +73,11 @@ class LiveSource(Source):
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
         if library == "process":
             return _PROCESS[function]()
+        if library == "perf":
+            from hopmap.source import perf
+
+            self._perf = self._perf or perf.Groups()
+            return self._perf.read(*args)
         return (
             self._ask_nvml([function, *args])
             if library == "nvml"
@@ -88,3 +95,5 @@ class LiveSource(Source):
     def close(self) -> None:
         if self._nvml:
             self._nvml.close()
+        if self._perf:
+            self._perf.close()

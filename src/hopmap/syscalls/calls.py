@@ -1,19 +1,19 @@
-"""The NUMA system calls by number. It uses `_ctypes`: the `ctypes` package costs a quarter of Python's start."""
+"""System calls by number. It uses `_ctypes`: the `ctypes` package costs a quarter of Python's start."""
 
 import _ctypes
 import errno
 import os
 
-# mbind, set_mempolicy, get_mempolicy, move_pages
-_GENERIC = (235, 237, 236, 239)
+# mbind, set_mempolicy, get_mempolicy, move_pages, perf_event_open
+_GENERIC = (235, 237, 236, 239, 241)
 _NUMBERS = {
-    "x86_64": (237, 238, 239, 279),
+    "x86_64": (237, 238, 239, 279, 298),
     "aarch64": _GENERIC,
     "riscv64": _GENERIC,
-    "ppc64le": (259, 261, 260, 301),
-    "ppc64": (259, 261, 260, 301),
+    "ppc64le": (259, 261, 260, 301, 319),
+    "ppc64": (259, 261, 260, 301, 319),
 }
-MBIND, SET_MEMPOLICY, GET_MEMPOLICY, MOVE_PAGES = range(4)
+MBIND, SET_MEMPOLICY, GET_MEMPOLICY, MOVE_PAGES, PERF_EVENT_OPEN = range(5)
 BIND = 2
 
 
@@ -30,12 +30,14 @@ WORD_BITS = 8 * _ctypes.sizeof(Word)
 _syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))  # type: ignore[arg-type]
 
 
-def call(which: int, *args: object) -> None:
+def call(which: int, *args: object) -> int:
     numbers = _NUMBERS.get(os.uname().machine)
     if numbers is None:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    if _syscall(*(Word(arg) if isinstance(arg, int) else arg for arg in (numbers[which], *args))) < 0:
+    result: int = _syscall(*(Word(arg) if isinstance(arg, int) else arg for arg in (numbers[which], *args)))
+    if result < 0:
         raise OSError(_ctypes.get_errno(), os.strerror(_ctypes.get_errno()))
+    return result
 
 
 def node_mask(nodes: list[int]) -> tuple[object, int]:
