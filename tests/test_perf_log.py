@@ -229,6 +229,21 @@ def test_the_tail_of_a_log_does_not_start_at_zero(text):
     assert only_run(text).readings[0].start_s == 56
 
 
+@pytest.mark.parametrize(
+    "rest", ["7,,{}", "7,,{},9,1.0E+02,,", "7,,{},40,587,123,100.00,,", "7.0,,{},9.0,100.00"]
+)
+def test_a_damaged_line_is_an_unknown_count(rest):
+    run = only_run(f"1.000000000,5,,{WRITTEN},9,100.00,,\n1.000000000,{rest.format(READ)}")
+    assert [(r.event, r.end_s) for r in run.readings] == [(WRITTEN, 1), (READ, 1)]
+    assert (run.readings[1].value.why, run.readings[1].value.where) == (Why.MALFORMED, "log, line 2")
+
+
+def test_json_gathered_into_an_array():
+    row = '{"counter-value":"%d","event":"%s","pcnt-running":1e2}'
+    run = only_run(f"[{row % (1, READ)},{row % (2, WRITTEN)}]")
+    assert (counts(run), run.readings[0].running_share) == ([(READ, 1), (WRITTEN, 2)], 1)
+
+
 def test_a_programs_unfinished_line_before_a_count():
     assert counts(only_run(f"step 4 of 9     1.000000000,7,,{READ},9,100.00,,")) == [(READ, 7)]
     assert only_run(f"step 47,,{READ},9,100.00,,").readings[0].value.why == Why.MALFORMED

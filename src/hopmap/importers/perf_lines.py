@@ -37,8 +37,13 @@ _TABLE = re.compile(
 _SHARE = re.compile(rf"[(\[] ?({_PERCENT})%[)\]]\s*$")
 _PMU_EVENT = re.compile(r"(?:\w+_\w+|msr|cpu|power|software)/[^/]+/\w*|\w+/[^/]*=[^/]*/\w*")
 _COMMON_EVENT = re.compile(r"(?:duration_time|(?:task|cpu)-clock|page-faults|context-switches)(?::\w+)?")
+_DAMAGED = re.compile(
+    rf"\s*(?=\d)(?P<stamp>{_STAMP})?[\d\W]*(?:[A-Za-z]\w{{0,5}}[^\w/][\d\W]*){{0,2}}?(?<![\w/])"
+    rf"(?P<event>{_PMU_EVENT.pattern}|{_COMMON_EVENT.pattern})(?![\w/.])"
+)
 _SEPARATOR = re.compile(rf"(\W{{1,4}}?)\d+\1{_PERCENT}(?:\1|\s*$)")
-_MEMBER = re.compile(rf'"([a-z-]+)"\s*:\s*(?:"([^"]*)"|(\d{{1,30}}(?:{POINT}\d+)?))')
+_JSON_NUMBER = rf"\d{{1,30}}(?:{POINT}\d+)?(?:[eE][+-]?\d\d?)?"
+_MEMBER = re.compile(rf'"([a-z-]+)"\s*:\s*(?:"([^"]*)"|({_JSON_NUMBER}))')
 _JSON_SCOPES = ("core", "cluster", "cache", "die", "socket", "node", "thread", "cgroup")
 
 
@@ -46,7 +51,7 @@ class Line(Struct, frozen=True):
     """`sure` is False for a line that any program might print, such as `100 iterations`."""
 
     reading: PerfReading
-    form: str
+    form: str | None  # None fits any
     sure: bool = True
     indented: bool = False
 
@@ -66,7 +71,16 @@ def read_line(text: str, where: str) -> Line | None:
     """Return what a line counts, or None if it is other text."""
     if '"counter-value"' in text:
         return _json(text, where)
-    return _csv(text, where) or _table(text, where)
+    return _csv(text, where) or _table(text, where) or _damaged(text, where)
+
+
+def _damaged(text: str, where: str) -> Line | None:
+    """A line that was cut, written over or saved by a spreadsheet must not pass for no traffic."""
+    found = _DAMAGED.match(text)
+    if not found or "perf " in text:  # a shell's history numbers its commands
+        return None
+    value = Unknown(Why.MALFORMED, where, "the line is not as perf wrote it: use perf's own file")
+    return Line(_reading(found["event"], value, "", None, [], found["stamp"], None), None)
 
 
 def _count(text: str, where: str) -> Maybe[float]:
@@ -145,6 +159,8 @@ def _csv(text: str, where: str) -> Line | None:
         terms = re.match(r"[\w.-]+/[^/]*/", event)
         cut = event.find(separator, terms.end() if terms else 0)
         event, cgroup = (event, "") if cut < 0 else (event[:cut], event[cut + len(separator) :])
+    if cgroup[:1].isdigit():  # columns that have shifted
+        return None
     value = start["value"]
     if value not in _UNCOUNTED and not re.fullmatch(rf"\d+(?:{POINT}(?:\d\d|\d{{6}}))?", value):
         if not _PMU_EVENT.fullmatch(event):
@@ -171,9 +187,7 @@ def _json(text: str, where: str) -> Line | None:
     members = {key: string or number for key, string, number in _MEMBER.findall(text)}
     if not members.get("event") or "counter-value" not in members:
         return None
-    numbers = {
-        key: value for key, value in members.items() if re.fullmatch(rf"\d{{1,30}}({POINT}\d+)?", value)
-    }
+    numbers = {key: value for key, value in members.items() if re.fullmatch(_JSON_NUMBER, value)}
     value = members["counter-value"]
     stamp, running = numbers.get("interval"), numbers.get("event-runtime", "")
     reading = _reading(

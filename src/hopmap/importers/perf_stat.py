@@ -28,6 +28,7 @@ _HINTS = {
     "PERFILE2": "it is a perf.data file: convert it with `perf stat report`",
     "perf_event_paranoid": "perf was not allowed to count (perf_event_paranoid): see the message in it",
     "event syntax error": "perf refused an event's name: see the message in it",
+    '"counter-value"': "its JSON has been laid out anew: keep one object a line, as perf wrote it",
     "Performance counter stats": "its counts are missing: copy all of it, and leave out --metric-only",
 }
 
@@ -46,13 +47,13 @@ class _Block:
 
     def takes(self, line: Line) -> bool:
         if self.elapsed is not None or (
-            self.headed and (line.form != "table" or line.reading.end_s is not None)
+            self.headed and (line.form in ("csv", "json") or line.reading.end_s is not None)
         ):
             return False
         if not self.readings:
             return True
         before, now = self.readings[-1].end_s, line.reading.end_s
-        if line.form != self.form or (before is None) != (now is None):
+        if len({line.form, self.form} - {None}) > 1 or (before is None) != (now is None):
             return False
         if before is not None and now is not None:
             return now >= before
@@ -61,6 +62,7 @@ class _Block:
 
 def parse(text: str, name: str) -> PerfLog:
     """Return the runs in a text, in order. Raises InputError if there is none."""
+    text = re.sub(r"\} ?, ?\{", "}\n{", text)  # perf's JSON lines, gathered into an array
     streams: dict[str, list[_Block]] = defaultdict(list)  # ranks write at the same time
     for number, raw in enumerate(re.split(r"\r*\n|\r", _COLOUR.sub("", text)), 1):
         label = _LABEL.match(raw)
@@ -93,7 +95,7 @@ def _take(blocks: list[_Block], text: str, number: int, name: str) -> None:
     ):
         if not block.takes(line):
             blocks.append(block := _Block(number))
-        block.form, block.interrupted = line.form, False
+        block.form, block.interrupted = line.form or block.form, False
         block.readings.append(line.reading)
     elif block.readings and block.form == "table" and "#" in text and (running := share(text)) is not None:
         # An event with several metrics has its share after the last of them.
