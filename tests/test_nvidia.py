@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import subprocess
 
 import pytest
 
@@ -12,8 +11,8 @@ from hopmap.report.document import encode
 from hopmap.report.node_json import map_document
 from tests.builder import machines
 from tests.builder.host import Machine
-from tests.builder.nvidia import ABORT, H100_PCIE, HANG, Nvidia, uuid
-from tests.support import ROOT, alarms, findings, in_tree, need, run_json
+from tests.builder.nvidia import ABORT, H100_PCIE, HANG, Nvidia, build_stand_in, uuid
+from tests.support import alarms, findings, in_tree, need, run_json
 
 
 def pcie_pair():
@@ -30,21 +29,18 @@ def with_mig():
     return machine
 
 
+def stand_in(folder, age="NEW_DRIVER"):
+    need("cc")
+    try:
+        return build_stand_in(folder, age)
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("nvidia-nvml-dev, which has nvml.h, is not installed")
+
+
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     """Build the stand-in twice: as today's driver, and as one that lacks the newer functions."""
-    try:
-        header = next(f.locate() for f in importlib.metadata.files("nvidia-nvml-dev") if f.name == "nvml.h")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("nvidia-nvml-dev, which has nvml.h, is not installed")
-    folders = {age: tmp_path_factory.mktemp(age) for age in ("NEW_DRIVER", "OLD_DRIVER")}
-    for age, folder in folders.items():
-        flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-D{age}", "-isystem", header.parent]
-        subprocess.run(
-            [need("cc"), *flags, ROOT / "tests/stand_ins/nvml.c", "-o", folder / "libnvidia-ml.so.1"],
-            check=True,
-        )
-    return folders
+    return {age: stand_in(tmp_path_factory.mktemp(age), age) for age in ("NEW_DRIVER", "OLD_DRIVER")}
 
 
 @pytest.fixture

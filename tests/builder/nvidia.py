@@ -1,11 +1,16 @@
 """What NVML answers on a made-up machine: one table, for Python and for the C stand-in alike."""
 
+import importlib.metadata
+import subprocess
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.builder.host import GIB
 
 HANG, ABORT = -1, -2  # statuses that only the C stand-in acts on
 NOT_SUPPORTED = 3
+ALL_LINKS = 0xFFFFFFFF
 UNSEEN = {"domain": 0xFFFFFFFF, "bus": 0xFF, "device": 0xFF, "pciDeviceId": 0}
 
 
@@ -36,6 +41,15 @@ def pci_info(address, device=0):
 
 def words(members, count):
     return [sum(1 << n for n in members) >> 64 * word & (1 << 64) - 1 for word in range(count)]
+
+
+def build_stand_in(folder, age="NEW_DRIVER"):
+    """Compile the C stand-in. Raises PackageNotFoundError without nvidia-nvml-dev, which has nvml.h."""
+    header = next(f.locate() for f in importlib.metadata.files("nvidia-nvml-dev") if f.name == "nvml.h")
+    source = Path(__file__).parent.parent / "stand_ins/nvml.c"
+    flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-D{age}", "-isystem", header.parent]
+    subprocess.run(["cc", *flags, source, "-o", folder / "libnvidia-ml.so.1"], check=True)
+    return folder
 
 
 class Nvidia:
@@ -118,6 +132,39 @@ class Nvidia:
                 self.set(
                     "Attributes", device, value={"multiprocessorCount": slots[slot], "memorySizeMB": 9984}
                 )
+
+    def rise(self, index, field, scope=0, per_s=0, start=0):
+        """Make a field a counter that rises by the clock, in the C stand-in."""
+        self.set("Field", f"gpu{index}", field, scope, value=[start, per_s, time.monotonic()])
+
+    def gpm(self, index, mib_per_s):
+        """`mib_per_s` gives the rate of each GPM metric."""
+        self.set("GpmSupport", f"gpu{index}", value=1)
+        for metric, rate in mib_per_s.items():
+            self.set("Gpm", f"gpu{index}", metric, value=rate)
+
+    def busy(self):
+        """Give every GPU the counters of a Hopper, with no errors. For gpuN, in and out:
+
+        each NVLink carries N+1 and 2(N+1) GiB/s, PCIe N+1 and 2(N+1) MiB/s, and C2C 1024 times that.
+        """
+        for index, links in enumerate(self.next_link):
+            n = index + 1
+            for scope, count in [*((link, 1) for link in range(links)), (ALL_LINKS, links)]:
+                self.rise(index, 139, scope, count * n << 20)
+                self.rise(index, 138, scope, count * n << 21)
+            c2c = range(self.table.get(("Field", f"gpu{index}", 170, 0), (0, 0))[1])
+            for fields, scopes in (((161, 162, 163), range(links)), ((94, 169), [0]), ((231, 232), c2c)):
+                for field in fields:
+                    for scope in scopes:
+                        self.rise(index, field, scope)
+            self.gpm(index, {21: n, 20: 2 * n} | ({103: 1024 * n, 102: 2048 * n} if c2c else {}))
+
+    def serve(self, library, table):
+        """Write the table, which a running stand-in notices, and return the environment that loads both."""
+        table.with_suffix(".new").write_text(self.text())
+        table.with_suffix(".new").replace(table)
+        return {"LD_LIBRARY_PATH": str(library), "NVML_TABLE": str(table)}
 
     def answer(self, function, *args):
         name = function.removeprefix("nvml").removeprefix("DeviceGet")

@@ -4,30 +4,54 @@
  * that the unmodified binding is called and read rightly, and nothing about a real driver.
  */
 #include <nvml.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define NAME(device) ((const char *)(device))
 
 static char *values; /* of the line found last */
+static unsigned loads;
+
+/* Reads the table anew if it has been replaced, so that a test can change the machine under a watcher. */
+static void load(void)
+{
+    static char table[1 << 20];
+    static struct stat loaded;
+    struct stat now;
+    if (stat(getenv("NVML_TABLE"), &now))
+        abort();
+    if (now.st_ino == loaded.st_ino && !memcmp(&now.st_mtim, &loaded.st_mtim, sizeof now.st_mtim))
+        return;
+    loaded = now, loads++;
+    FILE *file = fopen(getenv("NVML_TABLE"), "r");
+    table[fread(table, 1, sizeof table - 1, file)] = 0;
+    fclose(file);
+    hdestroy();
+    hcreate(1 << 16);
+    for (char *line = strtok(table, "\n"); line; line = strtok(NULL, "\n")) {
+        char *equals = strchr(line, '=');
+        *equals = 0;
+        hsearch((ENTRY){line, equals + 1}, ENTER);
+    }
+}
 
 static nvmlReturn_t find(nvmlReturn_t otherwise, const char *format, ...)
 {
-    static char table[1 << 20] = "\n";
-    if (!table[1] && fread(table + 1, 1, sizeof table - 2, fopen(getenv("NVML_TABLE"), "r")) == 0)
-        abort();
-    char key[200] = "\n";
+    char key[200];
     va_list args;
     va_start(args, format);
-    vsnprintf(key + 1, sizeof key - 2, format, args);
+    vsnprintf(key, sizeof key, format, args);
     va_end(args);
-    char *line = strstr(table, strcat(key, "="));
+    const ENTRY *line = hsearch((ENTRY){key, NULL}, FIND);
     if (!line)
         return otherwise;
-    const long status = strtol(line + strlen(key), &values, 10);
+    const long status = strtol(line->data, &values, 10);
     if (status == -1)
         sleep(600);
     if (status == -2)
@@ -37,6 +61,7 @@ static nvmlReturn_t find(nvmlReturn_t otherwise, const char *format, ...)
 
 #define LOOK(...)                                                               \
     do {                                                                        \
+        load();                                                                 \
         const nvmlReturn_t status = find(NVML_ERROR_NOT_SUPPORTED, __VA_ARGS__); \
         if (status)                                                             \
             return status;                                                      \
@@ -55,6 +80,7 @@ static void pci(nvmlPciInfo_t *out)
 
 static nvmlReturn_t handle(nvmlDevice_t *out, const char *format, const char *parent, unsigned index)
 {
+    load();
     char *name = malloc(40);
     snprintf(name, 40, format, parent, index);
     *out = (nvmlDevice_t)name;
@@ -84,6 +110,8 @@ nvmlReturn_t nvmlDeviceGetNvLinkVersion(nvmlDevice_t d, unsigned link, unsigned 
     ANSWER(*out = next(), "NvLinkVersion %s %u", NAME(d), link)
 nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t d, unsigned link, nvmlPciInfo_t *out)
     ANSWER(pci(out), "NvLinkRemotePciInfo %s %u", NAME(d), link)
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t d, nvmlPcieUtilCounter_t counter, unsigned *out)
+    ANSWER(*out = next(); usleep(20000), "PcieThroughput %s %d", NAME(d), counter)
 
 #ifndef OLD_DRIVER
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t d, unsigned *out) ANSWER(*out = next(), "NumaNodeId %s", NAME(d))
@@ -101,14 +129,77 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t d, unsigned index,
 nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t d, nvmlDeviceAttributes_t *out)
     ANSWER(out->multiprocessorCount = next(); out->memorySizeMB = next(), "Attributes %s", NAME(d))
 
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+/* One number is a 32-bit constant. Three are a 64-bit counter: its value, its rise a second, and since when. */
+struct field {
+    nvmlDevice_t device;
+    unsigned loads, id, scope, status, rises;
+    unsigned long long start;
+    double rise, since;
+};
+
+/* Remembers what it has parsed, so that a benchmark times the caller and not this file. */
+static const struct field *field_of(nvmlDevice_t d, unsigned id, unsigned scope)
+{
+    static struct field seen[65521];
+    struct field *f = &seen[((size_t)d * 12007 + id * 37 + scope) % (sizeof seen / sizeof *seen)];
+    if (f->device != d || f->loads != loads || f->id != id || f->scope != scope) {
+        *f = (struct field){d, loads, id, scope, find(NVML_ERROR_NOT_SUPPORTED, "Field %s %u %u", NAME(d), id, scope)};
+        if (f->status == NVML_SUCCESS)
+            f->start = next(), f->rises = *values, f->rise = strtod(values, &values), f->since = strtod(values, &values);
+    }
+    return f;
+}
+
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int count, nvmlFieldValue_t *fields)
 {
-    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
-        field->value.ullVal = ~0ull; /* only the member that valueType names may be read */
-        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-        field->nvmlReturn = find(NVML_ERROR_NOT_SUPPORTED, "Field %s %u %u", NAME(d), field->fieldId, field->scopeId);
-        if (field->nvmlReturn == NVML_SUCCESS)
-            field->value.uiVal = next();
+    load();
+    const nvmlReturn_t lost = find(NVML_SUCCESS, "Handle %s", NAME(d));
+    const double now = seconds();
+    for (nvmlFieldValue_t *out = fields; !lost && out < fields + count; out++) {
+        const struct field *f = field_of(d, out->fieldId, out->scopeId);
+        out->nvmlReturn = f->status;
+        out->valueType = f->rises ? NVML_VALUE_TYPE_UNSIGNED_LONG_LONG : NVML_VALUE_TYPE_UNSIGNED_INT;
+        out->value.ullVal = ~0ull; /* only the member that valueType names may be read */
+        if (f->rises)
+            out->value.ullVal = f->start + (unsigned long long)(f->rise * (now - f->since));
+        else if (f->status == NVML_SUCCESS)
+            out->value.uiVal = f->start;
+    }
+    return lost;
+}
+
+struct nvmlGpmSample_st {
+    nvmlDevice_t device;
+    double taken;
+};
+
+nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t d, nvmlGpmSupport_t *out)
+    ANSWER(out->isSupportedDevice = next(), "GpmSupport %s", NAME(d))
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *out) { return *out = calloc(1, sizeof **out), NVML_SUCCESS; }
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t d, nvmlGpmSample_t sample)
+{
+    load();
+    *sample = (struct nvmlGpmSample_st){d, seconds()};
+    return find(NVML_SUCCESS, "Handle %s", NAME(d));
+}
+
+/* Holds its caller to the header's rules: two samples of one GPU, in order, and more than 100 ms apart. */
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *query)
+{
+    const nvmlGpmSample_t older = query->sample1, newer = query->sample2;
+    if (query->version != NVML_GPM_METRICS_GET_VERSION || older->device != newer->device || newer->taken - older->taken <= 0.1)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (nvmlGpmMetric_t *metric = query->metrics; metric < query->metrics + query->numMetrics; metric++) {
+        metric->nvmlReturn = find(NVML_ERROR_NOT_SUPPORTED, "Gpm %s %u", NAME(newer->device), metric->metricId);
+        metric->value = metric->nvmlReturn ? 0 : strtod(values, NULL);
     }
     return NVML_SUCCESS;
 }

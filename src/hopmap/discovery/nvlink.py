@@ -1,5 +1,6 @@
 """NVLink, NVLink-C2C and peer access, from NVML. Field numbers are those of nvml.h."""
 
+from collections.abc import Container, Iterator
 from itertools import permutations
 
 from hopmap.discovery.nvml import Nvml, PciInfo
@@ -62,20 +63,29 @@ def _is_up(nvml: Nvml, device: str, link: int) -> Maybe[bool]:
     return state if isinstance(state, Unknown) else state in (_ACTIVE, _ASLEEP)
 
 
-def _nvlinks(nvml: Nvml, draft: Draft, address: str, device: str) -> list[Link]:
+def far_ends(
+    nvml: Nvml, device: str, address: str, peers: Container[str]
+) -> Iterator[tuple[int, Maybe[str] | None]]:
+    """Yield each NVLink's number and where it leads: one of `peers`, `host`, HIDDEN_SWITCH, or None if it is down."""
     count = known(nvml.field(device, _LINK_COUNT))
-    rates: dict[str, list[Maybe[Rate]]] = {}
-    complete = True
     for link in range(_MAX_LINKS if count is None else min(count, _MAX_LINKS)):
         up = _is_up(nvml, device, link)
         if isinstance(up, Unknown) and up.why == Why.UNSUPPORTED and "lacks" not in up.detail:
             continue  # there is no such link
-        peer = _far_end(nvml, draft, address, device, link) if up is True else up
+        if isinstance(up, Unknown):
+            yield link, up
+            return
+        yield link, _far_end(nvml, peers, address, device, link) if up else None
+
+
+def _nvlinks(nvml: Nvml, draft: Draft, address: str, device: str) -> list[Link]:
+    peers = {*draft.gpus, *(a for a, function in draft.pci.items() if is_nvswitch(function))}
+    rates: dict[str, list[Maybe[Rate]]] = {}
+    complete = True
+    for link, peer in far_ends(nvml, device, address, peers):
         if isinstance(peer, Unknown):
             draft.gap(f"{address} NVLinks", peer)
             complete = False
-            if peer is up:
-                break
         elif isinstance(peer, str):
             rates.setdefault(peer, []).append(_rate(nvml, draft, address, device, link))
     if complete:
@@ -90,17 +100,13 @@ def _nvlinks(nvml: Nvml, draft: Draft, address: str, device: str) -> list[Link]:
     return links
 
 
-def _far_end(nvml: Nvml, draft: Draft, address: str, device: str, link: int) -> Maybe[str]:
+def _far_end(nvml: Nvml, peers: Container[str], address: str, device: str, link: int) -> Maybe[str]:
     kind = known(nvml.get(int, "NvLinkRemoteDeviceType", device, link))
     if kind == _CPU:
         return "host"
     info = nvml.get(PciInfo, "NvLinkRemotePciInfo", device, link)
     peer = None if isinstance(info, Unknown) else info.address
-    if (
-        peer
-        and peer != address
-        and (peer in draft.gpus or (peer in draft.pci and is_nvswitch(draft.pci[peer])))
-    ):
+    if peer and peer != address and peer in peers:
         return peer
     if isinstance(info, Unknown) and (kind in (None, _GPU) or info.why != Why.UNSUPPORTED):
         return info

@@ -1,6 +1,7 @@
 """Typed calls to NVML through a `Source`. Every call can fail on its own, and says why."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, cast
 
 import msgspec
 from msgspec import Meta, Struct
@@ -24,6 +25,7 @@ _STATUSES = {  # nvmlReturn_t
     17: (Why.DENIED, "the operating system blocks access"),
     18: (Why.CONFLICT, "driver/library version mismatch; reload the driver or reboot"),
 }
+_ALL_ONES = frozenset((2**32 - 1, 2**64 - 1, float(2**64 - 1)))
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -31,6 +33,11 @@ Count = Annotated[int, Meta(ge=0)]
 class _Reply(Struct):
     status: int
     value: Any = None
+
+
+class _Batch(Struct):
+    status: int
+    value: list[int | float | tuple[int] | None] = []
 
 
 class PciInfo(Struct, rename="camel"):
@@ -64,13 +71,40 @@ class Nvml:
         where = f"nvmlDeviceGetFieldValues({device}, {field})"
         return replies if isinstance(replies, Unknown) else _unwrap(replies[0], int, where)
 
+    def batch(self, function: str, requests: Sequence[str], names: Sequence[str]) -> list[Maybe[float]]:
+        """Read counters with one of the worker's batch functions. `names` has a name for each item."""
+        reply = self._reader.query(_Batch, "nvml", function, *requests)
+        if isinstance(reply, Unknown):
+            return [Unknown(reply.why, name, reply.detail) for name in names]
+        if reply.status or len(reply.value) != len(names):
+            return [
+                _failure(reply.status, name) if reply.status else Unknown(Why.MALFORMED, name)
+                for name in names
+            ]
+        if set(map(type, reply.value)) == {int}:  # the usual answer, checked without a loop in Python
+            numbers = cast(list[int], reply.value)
+            if min(numbers) >= 0 and _ALL_ONES.isdisjoint(numbers):
+                return list(numbers)
+        return [
+            _failure(value[0], name)
+            if isinstance(value, tuple)
+            else Unknown(Why.UNSUPPORTED, name, "not supported (a placeholder for a value)")
+            if value is None or value < 0 or value in _ALL_ONES
+            else value
+            for value, name in zip(reply.value, names, strict=True)
+        ]
+
+
+def _failure(status: int, where: str) -> Unknown:
+    why, words = _STATUSES.get(status, (Why.FAILED, "the call failed"))
+    return Unknown(why, where, f"{words} (NVML error {status})")
+
 
 def _unwrap(reply: Maybe[_Reply], kind: type[T], where: str) -> Maybe[T]:
     if isinstance(reply, Unknown):
         return reply
     if reply.status:
-        why, words = _STATUSES.get(reply.status, (Why.FAILED, "the call failed"))
-        return Unknown(why, where, f"{words} (NVML error {reply.status})")
+        return _failure(reply.status, where)
     try:
         return msgspec.convert(reply.value, kind)
     except msgspec.ValidationError as error:

@@ -3,18 +3,30 @@
 Each request is a JSON line `[function, *arguments]`, and each reply `{"status": code, "value": ...}`:
 what NVML said, unjudged. An argument `gpu0` stands for that index's handle, and `gpu0/1` for one of its
 MIG instances.
+
+The functions in `_BATCHES` are our own, and read many counters in one round trip. Each argument is a
+device and its items, as in `gpu0 138.0 139.0`, and the value has an entry for each item: a number, null for
+one that JSON cannot hold, or `[code]` for a failure.
 """
 
+import contextlib
 import ctypes
 import json
+import math
 import os
+import struct
 import sys
+import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import pynvml
 
-_FUNCTION_NOT_FOUND = 13
+_UNINITIALIZED, _NOT_SUPPORTED, _FUNCTION_NOT_FOUND = 1, 3, 13
+_GPM_SPACING_S = 0.11  # nvml.h wants samples more than 100 ms apart
+_FIELD = struct.Struct("24xIIQ")  # nvmlFieldValue_t: valueType, nvmlReturn and value
+_MASKS = {1: 2**32 - 1, 3: 2**64 - 1}  # the usual value types; NVML exists only for little-endian machines
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
 
@@ -43,7 +55,114 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+Items = tuple[tuple[int, int], ...]
+
+
+@cache
+def _request(text: str) -> tuple[str, Items]:
+    device, *items = text.split()
+    return device, tuple((int(a), int(b)) for a, b in (item.split(".") for item in items))
+
+
+@cache
+def _field_array(items: Items) -> Any:
+    return (pynvml.c_nvmlFieldValue_t * len(items))(*items)
+
+
+def _fields(device: str, items: Items) -> list[Any]:
+    """Calls the library itself: the binding spends microseconds on each of a node's hundreds of fields."""
+    call = getattr(pynvml.nvmlLib, "nvmlDeviceGetFieldValues", None)
+    if call is None:
+        raise pynvml.NVMLError(_FUNCTION_NOT_FOUND if pynvml.nvmlLib else _UNINITIALIZED)
+    fields = _field_array(items)
+    if status := call(_handle(device), len(items), fields):
+        raise pynvml.NVMLError(status)
+    return [
+        [code] if code else value & _MASKS[kind] if kind in _MASKS else _other(kind, value)
+        for kind, code, value in _FIELD.iter_unpack(fields)
+    ]
+
+
+def _other(kind: int, bits: int) -> Any:
+    if kind >= len(_VALUE_MEMBERS):
+        return [_NOT_SUPPORTED]
+    return _finite(getattr(pynvml.c_nvmlValue_t(ullVal=bits), _VALUE_MEMBERS[kind]))
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+class _Gpm:
+    """A GPU's last sample. Its rates are means since then."""
+
+    def __init__(self, device: str) -> None:
+        self._handle = _handle(device)
+        if not pynvml.nvmlGpmQueryDeviceSupport(self._handle).isSupportedDevice:
+            raise pynvml.NVMLError(_NOT_SUPPORTED)
+        self._query = pynvml.c_nvmlGpmMetricsGet_t(version=pynvml.NVML_GPM_METRICS_GET_VERSION)
+        self._older, self._newer = pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()
+        self._taken: float | None = None
+
+    def _sample(self) -> float:
+        self._older, self._newer, self._taken = self._newer, self._older, None
+        pynvml.nvmlGpmSampleGet(self._handle, self._newer)
+        self._taken = time.monotonic()
+        return self._taken
+
+    def begin(self) -> float:
+        return self._taken or self._sample()
+
+    def rates(self, items: Items) -> list[Any]:
+        if (wait := self.begin() + _GPM_SPACING_S - time.monotonic()) > 0:
+            time.sleep(wait)
+        self._sample()
+        query = self._query
+        query.numMetrics, query.sample1, query.sample2 = len(items), self._older, self._newer
+        metrics = query.metrics[: len(items)]
+        for metric, (number, _) in zip(metrics, items, strict=True):
+            metric.metricId = number
+        pynvml.nvmlGpmMetricsGet(query)
+        return [[metric.nvmlReturn] if metric.nvmlReturn else _finite(metric.value) for metric in metrics]
+
+
+_gpm = cache(_Gpm)
+
+
+def _each(function: str) -> Callable[[str, Items], list[Any]]:
+    def ask(device: str, items: Items) -> list[Any]:
+        replies = (_answer(function, [device, argument]) for _, argument in items)
+        return [[reply["status"]] if reply["status"] else reply["value"] for reply in replies]
+
+    return ask
+
+
+_BATCHES: dict[str, Callable[[str, Items], list[Any]]] = {
+    "fields": _fields,
+    "gpmRates": lambda device, items: _gpm(device).rates(items),
+    "linkStates": _each("nvmlDeviceGetNvLinkState"),
+    "pcieSamples": _each("nvmlDeviceGetPcieThroughput"),
+}
+
+
+def _batch(function: str, requests: list[tuple[str, Items]]) -> list[Any]:
+    for device, _ in (
+        requests if function == "gpmRates" else ()
+    ):  # so that all wait for a second sample at once
+        with contextlib.suppress(pynvml.NVMLError):
+            _gpm(device).begin()
+    values: list[Any] = []
+    for device, items in requests:
+        try:
+            values += _BATCHES[function](device, items)
+        except pynvml.NVMLError as error:
+            values += [[error.value]] * len(items)
+    return values
+
+
 def _answer(function: str, args: list[Any]) -> dict[str, Any]:
+    if function in _BATCHES:
+        return {"status": 0, "value": _batch(function, list(map(_request, args)))}
     try:
         values = [_handle(arg) if isinstance(arg, str) else arg for arg in args]
         if function == "nvmlDeviceGetFieldValues":
