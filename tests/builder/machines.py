@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+from tests.builder import pmus
 from tests.builder.amd import MI250X, MI300A, MI300X, MI308X, Amd
 from tests.builder.host import GIB, Machine
 from tests.builder.nvidia import GH200, H100, Nvidia
@@ -114,7 +115,7 @@ def gh200x4(cores=72):
         nvidia.c2c(n, 4 + 8 * n)
     for a, b in combinations(range(4), 2):
         nvidia.wire(a, b, 6)
-    return machine
+    return pmus.grace(machine)
 
 
 def faulty():

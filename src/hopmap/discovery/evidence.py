@@ -4,7 +4,7 @@ This is an allow-list. Nothing on it identifies a machine beyond what redaction 
 clears, blocks or wakes nothing.
 """
 
-from hopmap.discovery import kfd, pci
+from hopmap.discovery import kfd, pci, pmu
 from hopmap.discovery.reader import Reader, numbered
 from hopmap.model.unknown import known
 from hopmap.source.interface import FRAME_SECONDS
@@ -48,6 +48,7 @@ def read_evidence(reader: Reader) -> None:
     for path in _SYSTEM:
         source.read(path)
     source.query("process", "uid")
+    pmu.read_evidence(reader)
     tables = []  # which are read twice, so that their counters give rates
     for folder, _ in pci.find_folders(reader).values():
         names: tuple[str, ...] = _CACHED

@@ -1,0 +1,119 @@
+"""`hopmap pmu`."""
+
+from collections.abc import Callable
+
+import click
+from msgspec.structs import replace
+
+from hopmap.api import pmus
+from hopmap.cli import options, output
+from hopmap.errors import InputError
+from hopmap.model.pmu import CHIPS, DESTINATIONS, KINDS, SOURCES
+from hopmap.report import pmu_json, pmu_text
+
+chip_option = click.option("--chip", metavar="CHIP", help=f"One of {', '.join(CHIPS)}. Default: detected.")
+
+
+def filter_options(function: Callable[..., int]) -> Callable[..., int]:
+    for name, what in (
+        ("root-port", "PCIe root ports"),
+        ("rem-socket", "sockets on CNVLink"),
+        ("port", "C2C ports"),
+    ):
+        text = f"Grace: count only these {what}, as a list (0,1) or a mask (0x3)."
+        function = click.option(f"--{name}", metavar="LIST", help=text)(function)
+    return function
+
+
+def given(filters: dict[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in filters.items() if value is not None}
+
+
+@click.group("pmu")
+def command() -> None:
+    """Which counter sees this traffic, and how is it programmed?"""
+
+
+@command.command("list")
+@click.argument("name", required=False)
+@chip_option
+@options.input_option
+@options.json_option
+def list_command(name: str | None, chip: str | None, source: str | None, as_json: bool) -> int:
+    """List the PMUs. With NAME, show the events and terms of those whose name contains it."""
+    found = pmus.list_pmus(source, chip=chip)
+    if name:
+        found = replace(found, pmus=tuple(pmu for pmu in found.pmus if name.lower() in pmu.name.lower()))
+        if not found.pmus:
+            raise InputError(f"no PMU has {name[:60]!r} in its name: 'hopmap pmu list' shows them all")
+    if as_json:
+        output.print_json(pmu_json.list_document(found))
+    else:
+        output.print_lines(pmu_text.list_lines(found, detailed=bool(name)))
+    return 0
+
+
+@command.command("which")
+@click.option(
+    "--source",
+    "initiator",
+    metavar="WHO",
+    help=f"Who reads or writes: {', '.join(SOURCES)}, or a name such as gpu1.",
+)
+@click.option("--destination", metavar="MEMORY", help=f"{', '.join(DESTINATIONS)}, or a name such as numa0.")
+@click.option(
+    "--kind", type=click.Choice(KINDS, case_sensitive=False),
+    help="How a GPU's access is translated; or a PCIe read, or how a PCIe write is ordered.",
+)  # fmt: skip
+@click.option("--socket", type=int, help="The socket whose PMUs look. Default: the source's, else the first.")
+@filter_options
+@chip_option
+@options.input_option
+@options.json_option
+def which_command(
+    initiator: str | None, destination: str | None, kind: str | None, socket: int | None, chip: str | None,
+    source: str | None, as_json: bool, **filters: str | None,
+) -> int:  # fmt: skip
+    """Tell which PMU sees some traffic, with the perf line that counts it.
+
+    Without options it prints this chip's whole table. With --chip it works on any machine.
+
+    Example: hopmap pmu which --chip grace-hopper --source gpu --destination cpu-memory --kind ats
+    """
+    found = pmus.which_pmu(
+        source,
+        initiator=initiator,
+        destination=destination,
+        kind=kind,
+        socket=socket,
+        chip=chip,
+        filters=given(filters),
+    )
+    if as_json:
+        output.print_json(pmu_json.coverage_document(found))
+    else:
+        output.print_lines(pmu_text.coverage_lines(found))
+    return 0
+
+
+@command.command("encode")
+@click.argument("event")
+@filter_options
+@chip_option
+@options.input_option
+@options.json_option
+def encode_command(
+    event: str, chip: str | None, source: str | None, as_json: bool, **filters: str | None
+) -> int:
+    """Show what perf_event_open is given for EVENT, which is in perf's syntax.
+
+    A Grace filter that is left out is set to all. With --chip, NVIDIA's events encode on any machine.
+
+    Example: hopmap pmu encode nvidia_pcie_pmu_0/rd_bytes_loc,root_port=0x3/
+    """
+    encodings = pmus.encode_event(event, source, chip=chip, filters=given(filters))
+    if as_json:
+        output.print_json(pmu_json.encoding_document(encodings))
+    else:
+        output.print_lines(pmu_text.encoding_lines(encodings))
+    return 0
