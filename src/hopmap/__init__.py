@@ -18,15 +18,19 @@ if TYPE_CHECKING:
     from hopmap.api.mapping import load
     from hopmap.api.paths import path
     from hopmap.api.placing import place
+    from hopmap.api.pmus import encode_event, explain_stat, list_pmus, stat, which_pmu
     from hopmap.api.snapshots import diff, snapshot
     from hopmap.api.units import run_on_units, unit_header, units
     from hopmap.api.verdicts import check, doctor
+    from hopmap.api.watching import watch
     from hopmap.errors import HopmapError, InputError, UnavailableError
     from hopmap.model.device_results import DeviceMeasurement, DeviceRun
     from hopmap.model.job import Audit
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
+    from hopmap.model.pmu import Stat
     from hopmap.model.results import Checkup, Comparison, Finding, Measurement, Route
+    from hopmap.model.traffic import Sample
     from hopmap.model.unit_results import UnitRun
     from hopmap.model.units import Unit, decode_unit
     from hopmap.model.unknown import Unknown
@@ -45,6 +49,8 @@ __all__ = [
     "Node",
     "Plan",
     "Route",
+    "Sample",
+    "Stat",
     "UnavailableError",
     "Unit",
     "UnitRun",
@@ -61,14 +67,20 @@ __all__ = [
     "decode_unit",
     "diff",
     "doctor",
+    "encode_event",
+    "explain_stat",
     "gpus",
+    "list_pmus",
     "load",
     "path",
     "place",
     "run_on_units",
     "snapshot",
+    "stat",
     "unit_header",
     "units",
+    "watch",
+    "which_pmu",
 ]
 
 _HOMES = {
@@ -88,6 +100,10 @@ _HOMES = {
     "api.mapping": ("load",),
     "api.paths": ("path",),
     "api.verdicts": ("check", "doctor"),
+    "api.watching": ("watch",),
+    "model.traffic": ("Sample",),
+    "api.pmus": ("encode_event", "explain_stat", "list_pmus", "stat", "which_pmu"),
+    "model.pmu": ("Stat",),
     "errors": ("HopmapError", "InputError", "UnavailableError"),
     "model.node": ("Node",),
     "model.results": ("Checkup", "Comparison", "Finding", "Measurement", "Route"),

@@ -142,6 +142,7 @@ class Machine(Tree):
         self._route_bus(made)
         if link:
             self.train(made, link, link)
+            self.aer(made)
         if driver:
             self.link(f"{made.folder}/driver", f"/sys/bus/pci/drivers/{driver}")
             self.link(f"/sys/bus/pci/drivers/{driver}/{address}", made.folder)
@@ -166,6 +167,15 @@ class Machine(Tree):
             if state:
                 speed, width = f"{SPEEDS[state[0]]} GT/s PCIe", state[1]
                 self.put(function.folder, **{f"{prefix}_link_speed": speed, f"{prefix}_link_width": width})
+
+    def aer(self, function, correctable=0, nonfatal=0, fatal=0):
+        """The last line of each file is the total (drivers/pci/pcie/aer.c)."""
+        self.put(
+            function.folder,
+            aer_dev_correctable=f"RxErr 0\nBadTLP {correctable}\nTOTAL_ERR_COR {correctable}",
+            aer_dev_nonfatal=f"DLP 0\nCmpltTO {nonfatal}\nTOTAL_ERR_NONFATAL {nonfatal}",
+            aer_dev_fatal=f"DLP {fatal}\nCmpltTO 0\nTOTAL_ERR_FATAL {fatal}",
+        )
 
     def degrade(self, function, now):
         """Retrain the link above a function. Both of its ends show the state."""
@@ -206,6 +216,8 @@ class Machine(Tree):
         folder = f"{function.folder}/{kind}/{name}"
         self.link(f"/sys/class/{kind}/{name}", folder)
         self.link(f"{folder}/device", function.folder)
+        if kind == "net":
+            self.put(f"{folder}/statistics", rx_bytes=0, tx_bytes=0, rx_errors=0, tx_errors=0)
         return folder
 
     def ethernet(self, port, bus, name, gbit=1, link=(1, 1), ids=(0x8086, 0x1533), mac="02:00:00:00:00:01"):
@@ -217,10 +229,13 @@ class Machine(Tree):
         made = self.below(port, bus, (0x15B3, 0x1021), 0x0207, link, "mlx5_core")
         folder = self.interface(made, "infiniband", f"mlx5_{number}")
         self.put(f"{folder}/ports/1", state="4: ACTIVE", rate="400 Gb/sec (4X NDR)", link_layer="InfiniBand")
+        errors = dict.fromkeys(("symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors"), 0)
+        self.put(f"{folder}/ports/1/counters", port_xmit_data=0, port_rcv_data=0, **errors)
         self.put(self.interface(made, "net", f"ib{number}"), operstate="up", speed=400000)
         return made
 
     def slingshot(self, port, bus, number):
         made = self.ethernet(port, bus, f"hsn{number}", 200, (4, 16), (0x17DB, 0x0501))
         self.put(self.interface(made, "cxi", f"cxi{number}"), dev=f"235:{number}")
+        self.put(f"{made.folder}/telemetry", hni_sts_tx_ok_octets="0@1.0", hni_sts_rx_ok_octets="0@1.0")
         return made

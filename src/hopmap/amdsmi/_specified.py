@@ -6,9 +6,10 @@ from typing import Any
 from hopmap.amdsmi import _pairs
 from hopmap.amdsmi._session import Processor, Session, current
 from hopmap.amdsmi._shared import NO_PEER, PORTS, one, two
-from hopmap.amdsmi._traffic import PcieTotals, XgmiErrors, XgmiRates, counted, megabytes_per_s
+from hopmap.amdsmi._traffic import PcieTotals, XgmiErrors, XgmiRates, megabytes_per_s
 from hopmap.amdsmi._types import AmdSmiLinkType, AmdSmiXgmiStatus, processor_handle, sure, unsupported
 from hopmap.discovery import amd_counters, amdgpu, pci, xgmi
+from hopmap.discovery.amd_counters import counted
 from hopmap.discovery.gpu_metrics import read_metrics
 from hopmap.discovery.reader import natural
 from hopmap.model import catalogue

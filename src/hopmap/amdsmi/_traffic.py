@@ -6,6 +6,7 @@ import time
 from hopmap.amdsmi._session import Session
 from hopmap.amdsmi._types import is_empty, sure
 from hopmap.discovery import amd_counters
+from hopmap.discovery.amd_counters import counted
 from hopmap.discovery.gpu_metrics import Metrics, read_metrics
 from hopmap.discovery.reader import Reader
 from hopmap.model.node import Gpu
@@ -13,15 +14,6 @@ from hopmap.model.unknown import Maybe, Unknown, Why, known
 from hopmap.source.interface import FRAME_SECONDS, error_code
 
 _PACKET_SECONDS = 1.0  # how long the driver counts for one reading of pcie_bw
-
-
-def counted(value: Maybe[int], where: str) -> Maybe[int]:
-    """All ones is how a driver says that it has no such value."""
-    return (
-        Unknown(Why.UNSUPPORTED, where, "it reads all ones")
-        if value in ((1 << 32) - 1, (1 << 64) - 1)
-        else value
-    )
 
 
 class PcieTotals:

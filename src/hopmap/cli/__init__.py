@@ -9,7 +9,10 @@ import click
 import hopmap
 from hopmap.errors import HopmapError
 
-_COMMANDS = ("check", "map", "gpus", "path", "place", "audit", "bench", "units", "doctor", "snapshot", "diff")
+_COMMANDS = (
+    "check", "map", "gpus", "path", "place", "audit", "bench", "units",
+    "watch", "serve", "stat", "pmu", "doctor", "snapshot", "diff",
+)  # fmt: skip
 _INTERRUPTED = 130  # as a shell reports SIGINT
 
 

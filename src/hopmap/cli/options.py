@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import click
 
 from hopmap.model.results import Finding, Outcome
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 input_option = click.option(
     "-i",
@@ -23,6 +26,28 @@ fail_on_option = click.option(
     show_default=True,
     help="The mildest finding that gives exit status 1.",
 )
+
+
+_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+def duration(text: str) -> float:
+    unit = next((unit for unit in _SECONDS if text.lower().endswith(unit)), "")
+    try:
+        return float(text[: len(text) - len(unit)]) * _SECONDS.get(unit, 1)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a time such as 100ms, 30s, 5m or 1h.") from None
+
+
+def interval_option(default: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--interval",
+        type=duration,
+        default=default,
+        show_default=True,
+        metavar="TIME",
+        help="Time between samples.",
+    )
 
 
 def exit_status(findings: Iterable[Finding], fail_on: str) -> int:

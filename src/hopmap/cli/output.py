@@ -1,10 +1,11 @@
 """Results go to standard output; progress goes to standard error."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hopmap.errors import InputError, UnavailableError
 from hopmap.report.document import Json, encode
@@ -45,11 +46,33 @@ def print_json(document: Json) -> None:
     write(json_bytes(document))
 
 
-def print_lines(lines: Iterable[str]) -> None:
+def rendered(lines: Iterable[str]) -> bytes:
     from hopmap.report.text import render
 
     colour = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    write(render(lines, colour).encode(getattr(sys.stdout, "encoding", "ascii"), errors="backslashreplace"))
+    return render(lines, colour).encode(getattr(sys.stdout, "encoding", "ascii"), errors="backslashreplace")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    write(rendered(lines))
+
+
+def locale_is_utf8() -> bool:
+    """Python itself turns the C locale into UTF-8, and leaves LC_CTYPE=C.UTF-8 behind when it does."""
+    names = (
+        os.environ.get("LC_ALL"),
+        os.environ.get("LC_CTYPE", "").replace("C.UTF-8", ""),
+        os.environ.get("LANG"),
+    )
+    return "utf8" in next(filter(None, names), "").lower().replace("-", "")
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Make Ctrl-C and SIGTERM the normal end of a command that runs for ever."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
 
 
 @contextmanager

@@ -14,16 +14,6 @@ from hopmap.report.results_csv import results_csv
 from hopmap.report.units_json import group_rows, units_document
 from hopmap.report.units_text import units_lines
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600}
-
-
-def duration(text: str) -> float:
-    factor = _SECONDS.get(text[-1:].lower())
-    try:
-        return float(text[:-1]) * factor if factor else float(text)
-    except ValueError:
-        raise ValueError(f"{text[:40]!r} is not a time such as 30s, 5m or 1h.") from None
-
 
 @click.command()
 @click.option("--header", is_flag=True, help="Print the header for your own OpenCL C, HIP or CUDA kernel.")
@@ -38,7 +28,7 @@ def duration(text: str) -> float:
 @click.option("--groups", type=int, metavar="N", help="Work-groups in a launch. Default: 32 for each unit.")
 @click.option("--only", metavar="UNITS", help="Confine the work, as to cpu1, sm0-7, se1 or se1.sa0.cu4.")
 @click.option(
-    "--verify", type=duration, is_flag=False, flag_value="5s", metavar="[TIME]",
+    "--verify", type=options.duration, is_flag=False, flag_value="5s", metavar="[TIME]",
     help="Run known-answer work for a time such as 30s or 5m (default: 5s), and name faulty units.",
 )  # fmt: skip
 @click.option("--sub-devices", is_flag=True, help="Partition an OpenCL device, and show what each part uses.")

@@ -8,6 +8,15 @@ from hopmap.model.address import parse_address
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known
 
 
+def counted(value: Maybe[int], where: str) -> Maybe[int]:
+    """All ones is how a driver says that it has no such value."""
+    return (
+        Unknown(Why.UNSUPPORTED, where, "it reads all ones")
+        if value in ((1 << 32) - 1, (1 << 64) - 1)
+        else value
+    )
+
+
 def _three_numbers(text: str) -> tuple[int, int, int]:
     received, sent, payload = map(natural, text.split())
     return received, sent, payload

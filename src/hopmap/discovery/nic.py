@@ -19,7 +19,7 @@ def _net_rate(text: str) -> float:
     return natural(text) * 1e6 / 8
 
 
-def _net_state(text: str) -> bool:
+def parse_net_state(text: str) -> bool:
     if text == "unknown":
         raise NotReportedError("the driver does not track the link")
     if text not in ("up", "down", "dormant", "lowerlayerdown", "notpresent", "testing"):
@@ -35,7 +35,7 @@ def _rdma_rate(text: str) -> float:
     return float(match[1]) * 1e9 / 8
 
 
-def _rdma_state(text: str) -> bool:
+def parse_rdma_state(text: str) -> bool:
     """Parse `4: ACTIVE`."""
     return natural(text.partition(":")[0]) == 4
 
@@ -93,7 +93,7 @@ def _port(reader: Reader, name: str, state_path: str, rate_path: str, asleep: bo
     rdma = state_path.endswith("/state")
     if asleep:
         return NicPort(name, Unknown(Why.ASLEEP, state_path), Unknown(Why.ASLEEP, rate_path))
-    up = reader.peek(state_path, _rdma_state if rdma else _net_state)
+    up = reader.peek(state_path, parse_rdma_state if rdma else parse_net_state)
     if up is False:  # a port that is down still shows a rate, which means nothing
         return NicPort(name, up, Unknown(Why.UNREPORTED, state_path, "the port is down"))
     return NicPort(name, up, reader.peek(rate_path, _rdma_rate if rdma else _net_rate))

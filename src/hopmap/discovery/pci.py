@@ -16,7 +16,7 @@ from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 BUS = "/sys/bus/pci/devices"
 DRM = "/sys/class/drm"
 _ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
-_NO_ANSWER_WIDTH = 63  # the width field of a register that reads as all ones
+NO_ANSWER_WIDTH = 63  # the width field of a register that reads as all ones
 
 
 def parse_speed(text: str) -> float:
@@ -33,7 +33,7 @@ def parse_width(text: str) -> int:
     width = natural(text)
     if width in (0, 255):
         raise NotReportedError("the device reports no width")
-    if width not in (1, 2, 4, 8, 12, 16, 32, _NO_ANSWER_WIDTH):
+    if width not in (1, 2, 4, 8, 12, 16, 32, NO_ANSWER_WIDTH):
         raise ValueError("not a PCIe width")
     return width
 
@@ -187,7 +187,7 @@ def read_port(reader: Reader, device: PciDevice) -> PciDevice:
     # `vendor` is cached and looks healthy on a device that fell off the bus. `config` is not.
     header = reader.source.read(f"{folder}/config", 0, 4)
     responds: Maybe[bool]
-    if _NO_ANSWER_WIDTH in (width, max_width):
+    if NO_ANSWER_WIDTH in (width, max_width):
         responds = False
     elif isinstance(header, Unknown) or len(header) < 4:
         reason = header if isinstance(header, Unknown) else Unknown(Why.MALFORMED, f"{folder}/config")
@@ -196,6 +196,6 @@ def read_port(reader: Reader, device: PciDevice) -> PciDevice:
         responds = header[:4] != b"\xff" * 4
     if responds is False:
         gone = Unknown(Why.FAILED, f"{folder}/config", "the device does not answer")
-        evidence = f"{folder}/current_link_width" if _NO_ANSWER_WIDTH in (width, max_width) else gone.where
+        evidence = f"{folder}/current_link_width" if NO_ANSWER_WIDTH in (width, max_width) else gone.where
         return replace(device, port=Port(*[replace(gone, where=evidence)] * 5), responds=False)
     return replace(device, port=Port(speed, width, max_speed, max_width), responds=responds)

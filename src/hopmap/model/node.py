@@ -259,7 +259,7 @@ class Basis(StrEnum):
     DATASHEET = "datasheet"
 
 
-class Rate(Struct, frozen=True):
+class Rate(Struct, frozen=True, tag=True):
     """Bytes per second in one direction."""
 
     bytes_per_s: float

@@ -70,6 +70,11 @@ class Router:
         """Return the GPUs and NICs whose data crosses a PCIe link on its way to the host."""
         return self._users.get((link.a, link.b), [])
 
+    def lower_end(self, link: Link) -> str:
+        """Return a link's `b`, or the GPU's name if that is a switch inside its card."""
+        inner = link.b in self.pci and not self.is_switch(link.b) and len(self.users(link)) == 1
+        return self.users(link)[0] if inner else link.b
+
     def report(self, a: Endpoint, b: Endpoint) -> PeerReport | None:
         return self._reports.get((a.partition or "", b.partition or ""))
 

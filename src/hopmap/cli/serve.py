@@ -1,0 +1,64 @@
+"""`hopmap serve`."""
+
+import contextlib
+import sys
+
+import click
+
+import hopmap
+from hopmap.cli import options, output
+from hopmap.errors import InputError, UnavailableError
+
+
+@click.command("serve")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@options.input_option
+@options.interval_option("5s")
+@click.option(
+    "--address", default="127.0.0.1", show_default=True, help="Where to listen; 0.0.0.0 is everywhere."
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=9743, show_default=True, help="0 takes a free one."
+)
+@click.option(
+    "--textfile", metavar="FILE", help="Keep this file current for node_exporter, instead of listening."
+)
+@click.option("--once", is_flag=True, help="Take one sample, print it or write the text file, and end.")
+def command(
+    names: tuple[str, ...], source: str | None, interval: float, address: str, port: int, textfile: str | None,
+    once: bool,
+) -> None:  # fmt: skip
+    """Export the links' traffic, state and errors to Prometheus.
+
+    NAME chooses links, as for hopmap watch. The server has no authentication.
+    """
+    try:
+        from prometheus_client import CollectorRegistry, generate_latest, start_http_server
+
+        from hopmap.report.prometheus import Collector
+    except ImportError:
+        raise UnavailableError("serve needs prometheus_client: pip install prometheus-client") from None
+    if (
+        once
+        and click.get_current_context().get_parameter_source("interval") == click.core.ParameterSource.DEFAULT
+    ):
+        interval = 1
+    samples = hopmap.watch(source, interval=interval, only=names, count=1 if once else None)
+    registry, collector = CollectorRegistry(), None
+    with output.until_stopped(), contextlib.closing(samples):
+        for sample in samples:
+            if not once and sample.node.origin.format == "snapshot":
+                raise InputError("a saved node's counters do not move: serve the node itself, or add --once")
+            if collector is None:
+                registry.register(collector := Collector(sample))
+                if not once and textfile is None:
+                    try:
+                        server, _ = start_http_server(port, address, registry)
+                    except (OSError, UnicodeError) as error:
+                        why = getattr(error, "strerror", None) or "it is no address"
+                        raise UnavailableError(f"cannot listen on {address} port {port}: {why}") from None
+                    host = f"[{address}]" if ":" in address else address
+                    print(f"serving http://{host}:{server.server_port}/metrics", file=sys.stderr, flush=True)
+            collector.sample = sample
+            if once or textfile is not None:
+                output.save("-" if textfile is None else textfile, generate_latest(registry), source)

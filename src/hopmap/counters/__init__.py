@@ -1,0 +1,1 @@
+"""Reads link and uncore counters, and turns them into rates."""

@@ -1,0 +1,53 @@
+"""Probes for the state and the errors of every PCIe link on the way to a GPU or NIC."""
+
+from collections.abc import Iterator
+
+from hopmap.counters.probe import GONE, SLOW_PERIOD_S, SPEED, UP, WIDTH, Meter, Probe, Values, Wire
+from hopmap.discovery import aer, pci
+from hopmap.discovery.reader import Reader
+from hopmap.model.node import Link, LinkKind
+from hopmap.model.unknown import Unknown, Why, known
+from hopmap.routing.router import Router
+
+
+def wire_of(router: Router, link: Link) -> Wire:
+    end = router.lower_end(link)
+    narrows = link.idle or any(gpu.pcie_levels for gpu in router.node.gpus if gpu.id == end)
+    return Wire(link.a, end, str(link.kind), link.ceiling, None if narrows else known(link.width))
+
+
+def _state(reader: Reader, folder: str) -> Values:
+    if pci.is_asleep(reader, folder):
+        return [Unknown(Why.ASLEEP, f"{folder}/power/runtime_status")] * 3
+    width = reader.peek(f"{folder}/current_link_width", pci.parse_width)
+    if width == pci.NO_ANSWER_WIDTH or (isinstance(width, Unknown) and width.why == Why.ABSENT):
+        gone = Unknown(Why.FAILED, f"{folder}/current_link_width", "the device does not answer")
+        return GONE, gone, gone
+    up = width if isinstance(width, Unknown) else 1
+    return up, width, reader.peek(f"{folder}/current_link_speed", pci.parse_speed)
+
+
+def _link_probes(reader: Reader, router: Router, link: Link) -> Iterator[Probe]:
+    wire = wire_of(router, link)
+    lower = next(router.pci[a] for a in link.functions if router.pci[a].where == link.where)
+    stated = (
+        lower.asleep or lower.responds is False or None not in (known(link.width), known(lower.port.width))
+    )
+    ends = [link.where, *([router.pci[link.a].where] if link.a in router.pci else [])]
+    tallies = [
+        (end, k) for end in ends for k in aer.KINDS if known(aer.read_errors(reader, end, k)) is not None
+    ]
+    if stated:
+        levels = tuple(Meter(wire, quantity, "level") for quantity in (UP, WIDTH, SPEED))
+        rests = all(gpu.id != wire.b for gpu in router.node.gpus)
+        yield Probe(wire.b, levels, lambda reader: _state(reader, link.where), SLOW_PERIOD_S, rests=rests)
+    yield Probe(
+        wire.b, tuple(Meter(wire, kind) for _, kind in tallies),
+        lambda reader: [aer.read_errors(reader, end, kind) for end, kind in tallies], SLOW_PERIOD_S, rests=True,
+    )  # fmt: skip
+
+
+def probes(reader: Reader, router: Router) -> Iterator[Probe]:
+    for link in router.node.links:
+        if link.kind == LinkKind.PCIE and router.users(link):
+            yield from _link_probes(reader, router, link)
