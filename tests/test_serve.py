@@ -57,6 +57,7 @@ def test_a_text_file_is_written_whole(node, tmp_path):
     run("serve", "-i", node.root, "--once", "--interval", "0.3", "--textfile", folder / "hopmap.prom")
     (written,) = folder.iterdir()
     assert values(written.read_text(), "link_ceiling_bytes_per_second", a="mlx5_0:1") == [400e9 / 8]
+    assert values(written.read_text(), "link_bytes_total") == []  # each run would be a counter's reset
 
 
 def test_a_port_in_use_is_named(node):

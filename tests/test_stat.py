@@ -81,7 +81,7 @@ def test_a_machine_without_pmus_runs_the_command_and_leaves_its_output_alone(tmp
 
 
 def test_where_the_report_goes(tmp_path):
-    done = run("stat", "--json", "echo", "mine")
+    done = run("stat", "--interval", "10ms", "--json", "echo", "mine")
     assert (json.loads(done.stdout)["status"], done.stderr) == (0, "mine\n")
     assert run("stat", "--json", "-o", tmp_path / "report", "echo", "mine").stdout == "mine\n"
     assert json.loads((tmp_path / "report").read_text())["command"] == "echo mine"

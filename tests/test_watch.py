@@ -140,17 +140,66 @@ def test_old_errors_are_history_and_new_ones_on_either_end_are_a_fault(node, wat
     assert [(f.rule, f.subjects) for f in take().findings] == [("link-errors", ("gpu3",))]
 
 
+@pytest.mark.parametrize("interval", [1, 5, 30, 45, 120])
 @pytest.mark.parametrize(("a_minute", "faulty"), [(12, False), (30, False), (40, True)])
-def test_f17_replays_are_judged_against_the_limit_of_a_gen5_link(a_minute, faulty):
+def test_f17_replays_are_judged_against_the_limit_of_a_gen5_link(a_minute, faulty, interval):
     router = Router(machines.mi300x(cores=2).node())
     own = router.pcie_links(router.node.gpus[0].address)[0]
     meter = Meter(Wire(own.a, "gpu0", "pcie", own.ceiling), "replays")
     tally, found = Tally([Probe("gpu0", (meter,), None)], [(own.a, "gpu0", "pcie")], False), []
-    for second in range(300):
+    for second in range(0, 300, interval):
         total = 5000 + second * a_minute // 60
-        found += Judge(router).findings(tally.take(Round(second, None, (Reading(0, second, (total,)),))))
+        found += Judge(router).findings(
+            tally.take(Round(second, None, (Reading(0, second + 0.001, (total,)),)))
+        )
     assert bool(found) == faulty
     assert all("31 packets a minute" in finding.message for finding in found)
+
+
+def one_meter(quantity, readings, clocked=False):
+    """Return the link after each reading, which is a time and the values."""
+    meter = Meter(Wire("a", "b", "pcie", Rate(64e9, Basis.DERIVED)), quantity)
+    tally = Tally([Probe("a", (meter,), None, clocked=clocked)], [("a", "b", "pcie")], False)
+    return [tally.take(Round(at, None, (Reading(0, at, tuple(values)),)))[0] for at, *values in readings]
+
+
+def test_one_fatal_error_in_a_long_interval_is_not_rounded_away():
+    assert error(one_meter("fatal", [(0, 0), (300, 1)])[-1], "fatal").last_minute == 1
+
+
+def test_a_table_that_is_not_refreshed_is_not_an_idle_link():
+    readings = [
+        (0, 10**9, 50),
+        (1, 3 * 10**9, 51),
+        (1.5, 3 * 10**9, 51),
+        (2, 5 * 10**9, 52),
+        (9, 5 * 10**9, 52),
+    ]
+    *steady, frozen = (x.a_to_b_bytes_per_s for x in one_meter(FORWARD, readings, clocked=True)[1:])
+    assert steady == [2e9] * 3
+    assert "no longer refreshed" in frozen.reason
+
+
+def test_eighty_columns_keep_the_errors_and_the_whole_remedy(node, watching):
+    from hopmap.report.traffic_text import View
+
+    take, view = watching(node.root), View()
+    node.set(node.gpu_file(0, "pcie_replay_count"), 500)
+    node.set("/sys/class/infiniband/mlx5_2/ports/1/state", "1: DOWN")
+    node.second_passes({(0, 1): 33_150_000, (1, 0): 37_880_000})
+    sample = take()
+    for _ in range(12):
+        view.add(sample)
+    page = view.lines(sample, 23, 79)
+    assert max(map(len, page)) <= 79
+    text = " ".join(" ".join(page).split())
+    for words in (
+        "33.15 GB/s 37.88 GB/s",
+        "Gen5 x16 500 replays",
+        "replace it.",
+        "went down do: Check the cable",
+    ):
+        assert words in text
 
 
 @pytest.mark.parametrize("where", ["file", "table"])
@@ -294,6 +343,21 @@ def test_a_recording_of_format_1_opens(tmp_path, save):
     )
     rates = [link(sample, "gpu0", "gpu1").a_to_b_bytes_per_s for sample in hopmap.watch(tmp_path / "run")]
     assert rates == pytest.approx([0, 5e9, 5e9, 5e9])
+
+
+def test_a_whole_last_line_that_is_damaged_is_no_kill(tmp_path):
+    data = gzip.decompress((ROOT / "tests/data/recording-format-1.gz").read_bytes())
+    (tmp_path / "run").write_bytes(data[:-2] + b",}\n")
+    assert "damaged in line 7" in run("watch", "-i", tmp_path / "run", status=2).stderr
+
+
+def test_a_rate_that_becomes_unknown_gets_its_reason(node, watching):
+    from hopmap.report.traffic_text import View
+
+    take, view = watching(node.root, only=["network"]), View()
+    node.set("/sys/class/infiniband/mlx5_3/ports/1/counters/port_rcv_data", ALL_ONES)
+    view.add(sample := take())
+    assert "  mlx5_3:1-net: not supported: the counter reads all ones" in view.lines(sample)
 
 
 def test_a_terminal_gets_one_screen_that_is_given_back(node):

@@ -50,7 +50,7 @@ def command(
             if not once and sample.node.origin.format == "snapshot":
                 raise InputError("a saved node's counters do not move: serve the node itself, or add --once")
             if collector is None:
-                registry.register(collector := Collector(sample))
+                registry.register(collector := Collector(sample, totals=not once))
                 if not once and textfile is None:
                     try:
                         server, _ = start_http_server(port, address, registry)

@@ -65,10 +65,10 @@ def _check_writable(path: str) -> None:
 )
 @click.option(
     "--interval",
-    type=float,
-    default=0.1,
+    type=options.duration,
+    default="100ms",
     show_default=True,
-    metavar="SECONDS",
+    metavar="TIME",
     help="The time over which a peak is taken.",
 )
 @click.option("-o", "--output", "path", metavar="FILE", help="Write the report here (- for standard output).")

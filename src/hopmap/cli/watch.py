@@ -56,12 +56,13 @@ def _show(samples: Iterator[Sample], speed: float) -> None:
             view.add(sample)
             if time.monotonic() - drawn >= _REDRAW_S:
                 drawn = time.monotonic()
-                page = output.rendered(view.lines(sample, shutil.get_terminal_size().lines - 1))
+                window = shutil.get_terminal_size()
+                page = output.rendered(view.lines(sample, window.lines - 1, window.columns - 1))
                 output.write(b"\x1b[H" + page.replace(b"\n", b"\x1b[K\n") + b"\x1b[J")
     finally:
         if last is not None:
             output.write(_LEAVE)
-            output.print_lines(view.lines(last))
+            output.print_lines(view.lines(last, width=shutil.get_terminal_size().columns - 1))
 
 
 @click.command("watch")
@@ -85,7 +86,11 @@ def command(
 ) -> None:  # fmt: skip
     """Show the traffic, state and errors of each link.
 
-    NAME keeps to the links of a device or interface, or to a kind: gpu0, mlx5_0, lo, xgmi, nvlink, pcie, network.
+    On a terminal this is a live table, until Ctrl-C; in a pipe, a line of JSON for each sample. In the row a-b,
+    -> is from a to b.
+
+    NAME keeps to the links of a device or interface (gpu0, mlx5_0, lo), or to a kind: xgmi, nvlink, c2c, memory,
+    pcie, network. Replay a recording with -i FILE.
     """
     if as_json and as_text:
         raise InputError("choose one of --json and --text")

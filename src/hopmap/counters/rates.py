@@ -29,7 +29,7 @@ class Track:
         )
         self._still_s = 0.0
         self._above_zero: float = 0  # the last reading that was
-        self._rises: deque[tuple[float, float]] | None = None if meter.quantity in TRAFFIC else deque()
+        self._rises: deque[tuple[float, float, float]] | None = None if meter.quantity in TRAFFIC else deque()
 
     def take(self, value: Maybe[float], elapsed_s: float, now: float) -> None:
         meter, last = self.meter, self.value
@@ -76,14 +76,16 @@ class Track:
         self.gained += rise
         self.counted = True
         if self._rises is not None:
-            self._rises.append((now, rise * min(1, _MINUTE_S / elapsed_s)))
+            self._rises.append((now, elapsed_s, rise))
         return rise / elapsed_s
 
     def _doubt(self, detail: str) -> Unknown:
         return Unknown(Why.CONFLICT, self._where, detail)
 
     def last_minute(self, now: float) -> float:
-        """Return the rise in the last minute. A longer interval counts with a minute's share."""
+        """Return the rise in the last minute. An interval that began earlier counts with its share."""
         while self._rises and self._rises[0][0] <= now - _MINUTE_S:
             self._rises.popleft()
-        return sum(rise for _, rise in self._rises) if self._rises else 0
+        if not self._rises:
+            return 0
+        return sum(rise * min(1, (min(end, now) - now + _MINUTE_S) / span) for end, span, rise in self._rises)

@@ -60,7 +60,7 @@ def _rounds(name: str, lines: Iterator[str], sizes: Sequence[int]) -> Iterator[R
             if any(not 0 <= r.probe < len(sizes) or len(r.values) != sizes[r.probe] for r in round_.readings):
                 raise msgspec.DecodeError("a reading does not fit its probe")
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            if next(lines, None) is None:  # the writer was killed in its last line
+            if not line.endswith("\n"):  # the writer was killed in its last line
                 return
             raise InputError(f"{name} is damaged in line {number} ({error})") from None
         yield round_

@@ -50,7 +50,8 @@ def _error(name: str, ranks: Ranks, now: float) -> ErrorCount:
     tracks = ranks[seen.index(max(seen))] if any(seen) else _best(ranks, rates=False)[1]
     total = _sum(tracks, rates=False)
     whole = total if isinstance(total, Unknown) else int(total)
-    return ErrorCount(name, whole, _sum(tracks, rates=True), round(max(seen)), any(t.stuck for t in tracks))
+    recent = max(round(max(seen)), int(any(seen)))  # one error in a long interval is still one
+    return ErrorCount(name, whole, _sum(tracks, rates=True), recent, any(t.stuck for t in tracks))
 
 
 class _Line:
@@ -126,6 +127,7 @@ class Tally:
             for probe in probes
         ]
         self._read_at: list[tuple[float, float | None]] = [(0, None)] * len(probes)
+        self._ticking: dict[int, tuple[object, ...]] = {}  # the last values of probes whose clock has moved
         by_wire: dict[tuple[str, str, str], list[tuple[int, Track]]] = {wire: [] for wire in wires}
         for position, tracks in enumerate(self._tracks):
             for track in tracks:
@@ -159,9 +161,16 @@ class Tally:
     def _take(self, reading: Reading) -> None:
         then, clock_then = self._read_at[reading.probe]
         clock = known(reading.values[-1]) if self._probes[reading.probe].clocked else None
-        elapsed_s = (
-            clock - clock_then if clock and clock_then and clock > clock_then else reading.seconds - then
-        )
+        elapsed_s = reading.seconds - then
+        if clock and clock_then and clock > clock_then:
+            elapsed_s, self._ticking[reading.probe] = clock - clock_then, reading.values
+        elif clock and self._ticking.get(reading.probe) == reading.values:
+            # The same table again says nothing about the time since: the link is not known to be idle.
+            if elapsed_s > _STALE_S:
+                lane = self._probes[reading.probe].lane
+                for track in self._tracks[reading.probe]:
+                    track.take(Unknown(Why.TIMED_OUT, lane, "its table is no longer refreshed"), 0, 0)
+            return
         self._read_at[reading.probe] = reading.seconds, clock
         for track, value in zip(self._tracks[reading.probe], reading.values, strict=False):
             track.take(value, elapsed_s, reading.seconds)

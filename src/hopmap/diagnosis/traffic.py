@@ -13,6 +13,7 @@ from hopmap.routing.router import Router
 _REPLAYS_PER_GT = 0.06  # a minute, for each lane: DCGM's limit (modules/health/DcgmHealthWatch.cpp)
 _CRC_PER_MINUTE = 100 * 60  # DCGM's limit for NVLink
 _RESEAT = "Drain the node, and reseat the card and its riser or cable. If that does not help, replace it."
+_CABLE = "Check the cable, the transceiver and the switch's port."
 
 
 class Judge:
@@ -75,8 +76,7 @@ class Judge:
                     Outcome.WARN, "the link failed and had to be recovered", subjects, evidence, _RESEAT
                 )
             case "network", "link_downed":
-                remedy = "Check the cable, the transceiver and the switch's port."
-                yield Case(Outcome.WARN, "the port lost its link", subjects, evidence, remedy)
+                yield Case(Outcome.WARN, "the port lost its link", subjects, evidence, _CABLE)
 
     def _state(self, link: LinkTraffic) -> Iterator[Case]:
         if link.kind == "network" and known(link.ceiling) is None:
@@ -88,9 +88,8 @@ class Judge:
                 Outcome.FAIL, "it no longer answers", self.subjects(link), (f"{link.id}: lost",), remedy
             )
         elif link.state == "down":
-            yield Case(
-                Outcome.WARN, "the link went down", self.subjects(link), (f"{link.id}: down",), _RESEAT
-            )
+            remedy = _CABLE if link.kind == "network" else _RESEAT
+            yield Case(Outcome.WARN, "the link went down", self.subjects(link), (f"{link.id}: down",), remedy)
         elif width and link.full_width and width < link.full_width:
             unit = "lane" if link.kind == "pcie" else "link"
             message = f"the link fell from {wording.count(link.full_width, unit)} to {width}"

@@ -40,10 +40,10 @@ def _labels(*texts: str) -> list[str]:
 
 
 class Collector:
-    """Gives the latest sample to each scrape."""
+    """Gives the latest sample to each scrape. A single sample has no `totals`: they would start anew in each run."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
+    def __init__(self, sample: Sample, totals: bool = True) -> None:
+        self.sample, self._totals = sample, totals
 
     def collect(self) -> Iterator[Metric]:
         sample = self.sample
@@ -55,6 +55,8 @@ class Collector:
             for name, labels, value in _values(link):
                 if (figure := known(value)) is not None:
                     families[name].add_metric(_labels(link.a, link.b, link.kind, *labels), figure)
+        if not self._totals:
+            del families["link_bytes_total"]
         problems = GaugeMetricFamily(
             "hopmap_problem", "1 while a rule objects.", labels=("rule", "outcome", "subject")
         )

@@ -1,19 +1,57 @@
 """Samples as a table that keeps a short history of each link."""
 
+import textwrap
 from collections import deque
 from collections.abc import Sequence
 
 from hopmap.model import wording
 from hopmap.model.pcie import SPEEDS, describe
+from hopmap.model.results import Finding, Outcome
 from hopmap.model.traffic import LinkTraffic, Sample
 from hopmap.model.unknown import Maybe, Unknown, known
-from hopmap.report.findings_text import finding_lines
 from hopmap.report.map_text import title_lines
-from hopmap.report.text import shorten, styled, table, wrap
+from hopmap.report.text import WIDTH, printable, shorten, styled, table
 
 BLOCKS, PLAIN = "_▁▂▃▄▅▆▇█", "_.:-=+*#@"
 _HISTORY = 12
+_SHORT_HISTORY = 7
 _MAX_REASONS = 4
+_NARROWEST = 40
+_TITLES = ("link", "kind", "->", "<-", "of GB/s", "history", "state", "errors/min")
+
+
+def _wrap(text: str, first: str, width: int) -> list[str]:
+    return textwrap.wrap(
+        printable(text), width, initial_indent=first, subsequent_indent=" " * max(len(first), 4), break_on_hyphens=False
+    )  # fmt: skip
+
+
+def _problem_lines(finding: Finding, width: int) -> list[str]:
+    """The readings behind it are in the table, so they take no lines here."""
+    text = f"[{finding.rule}] {wording.names(finding.subjects)}: {finding.message}"
+    first, *rest = _wrap(text, f"  {finding.outcome.upper():6}", width)
+    colour = "red" if finding.outcome == Outcome.FAIL else "yellow"
+    return [styled(first, colour, 6), *rest, *_wrap(finding.remedy or "", "        do: ", width)]
+
+
+def _fitted(rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """Rates, states and errors are what a narrow window keeps."""
+    lines: list[str] = []
+    for marks, hidden in (
+        (_HISTORY, ()),
+        (_SHORT_HISTORY, ()),
+        (_SHORT_HISTORY, (1,)),
+        (0, (1, 5)),
+        (0, (1, 4, 5)),
+    ):
+        cells = (
+            ["" if n in hidden else cell[-marks:] if n == 5 else cell for n, cell in enumerate(row)]
+            for row in rows
+        )
+        lines = table([_TITLES, *cells], right=(2, 3, 4))
+        if max(map(len, lines)) <= width:
+            break
+    return lines
 
 
 def _rate(bytes_per_s: Maybe[float], estimated: bool = False) -> str:
@@ -31,9 +69,9 @@ def _load(link: LinkTraffic) -> float | None:
 
 
 def _name(link: LinkTraffic) -> str:
-    if link.kind == "pcie" and link.a.count(":") > 0:  # a port's address tells a person nothing
+    if link.kind == "pcie" and ":" in link.a:  # a port's address tells a person nothing
         return f"host-{link.b}"
-    return f"{link.a}-net" if link.kind == "network" else link.id
+    return f"{link.a}-net" if link.kind == "network" else link.id.removesuffix(f"@{link.a}")
 
 
 def _state(link: LinkTraffic) -> str:
@@ -84,49 +122,53 @@ class View:
         rates = [_rate(rate, link.estimated) for rate in (link.a_to_b_bytes_per_s, link.b_to_a_bytes_per_s)]
         summed = rates == ["?", "?"] and link.both_bytes_per_s is not None and load is not None
         return [
-            shorten(_name(link), 18), link.kind,
+            shorten(_name(link), 24), link.kind,
             *([_rate(2 * (load or 0), link.estimated), "both ways"] if summed else rates),
             f"{load / top:.0%} of {wording.number(top / 1e9)}" if ceiling and top and load is not None else "",
             drawn if drawn.strip("?") else "", _state(link), _errors(link),
         ]  # fmt: skip
 
-    def lines(self, sample: Sample, height: int | None = None) -> list[str]:
+    def lines(self, sample: Sample, height: int | None = None, width: int = WIDTH) -> list[str]:
         """With too few lines for all links, those in trouble and then the busiest are shown."""
+        prose = min(max(width, _NARROWEST), WIDTH)
         head = title_lines(sample.node)
         head[0] = styled(
             f"{head[0]}, at {sample.seconds:.{1 if sample.seconds % 1 > 0.05 else 0}f} s", "bold"
         )
         seen = {n: max((p for p in past if p is not None), default=None) for n, past in self._history.items()}
         shown = [n for n, link in enumerate(sample.links) if seen[n] is not None or _troubled(link)]
-        foot = [line for finding in sample.findings for line in finding_lines(finding, every_reading=False)]
+        foot = [line for finding in sample.findings for line in _problem_lines(finding, prose)]
         foot = (
             [""] * bool(foot)
             + foot
-            + _unseen_lines(sample, [x for n, x in enumerate(sample.links) if seen[n] is None])
+            + _unseen_lines(sample, [x for n, x in enumerate(sample.links) if seen[n] is None], prose)
         )
         if any(sample.links[n].estimated for n in shown):
             foot.append("~ is an estimate, from a short sample or an upper bound.")
         room = len(shown) if height is None else height - len(head) - 2 - len(foot)
         if len(shown) > room:
             ranked = sorted(shown, key=lambda n: (not _troubled(sample.links[n]), -(seen[n] or 0)))
-            shown = sorted(ranked[: max(room - 1, (height or 0) // 2)])
+            shown = sorted(ranked[: max(room - 1, (height or 0) // 3)])
             more = len(ranked) - len(shown)
             foot[:0] = [
                 f"  and {wording.count(more, 'quieter link')}: name them, or enlarge the window"
             ] * bool(more)
-        titles = ["link", "kind", "->", "<-", "of GB/s", "history", "state", "errors/min"]
-        rows = table(
-            [titles, *(self._row(sample.links[n], self._history[n]) for n in shown)], right=(2, 3, 4)
-        )
+        rows = _fitted([self._row(sample.links[n], self._history[n]) for n in shown], width)
         for row, n in enumerate(shown, 1):
             if _troubled(sample.links[n]):
                 rows[row] = styled(rows[row], "yellow")
         return [*head, "", *(rows if shown else ()), *foot][:height]
 
 
-def _unseen_lines(sample: Sample, links: Sequence[LinkTraffic]) -> list[str]:
-    """Say once for each reason which traffic is not shown."""
+def _unseen_lines(sample: Sample, links: Sequence[LinkTraffic], width: int) -> list[str]:
+    """Say once for each reason which traffic is not shown. `links` have had none that is known for a while."""
+    unseen = set(map(id, links))
     reasons: dict[str, list[str]] = {}
+    for link in sample.links:
+        if id(link) not in unseen and link.both_bytes_per_s is None:
+            rates = link.a_to_b_bytes_per_s, link.b_to_a_bytes_per_s
+            for reason in dict.fromkeys(rate.reason for rate in rates if isinstance(rate, Unknown)):
+                reasons.setdefault(reason, []).append(_name(link))
     for gap in sample.gaps:
         reasons.setdefault(gap.unknown.reason, []).append(gap.subject)
     groups: dict[tuple[str, str], int] = {}
@@ -139,7 +181,7 @@ def _unseen_lines(sample: Sample, links: Sequence[LinkTraffic]) -> list[str]:
     lines = [
         line
         for reason, subjects in list(reasons.items())[:_MAX_REASONS]
-        for line in wrap(f"{shorten(wording.names(subjects), 60)}: {reason}")
+        for line in _wrap(f"{shorten(wording.names(subjects), 60)}: {reason}", "  ", width)
     ]
     lines += ["  and more: see gaps in --json"] * (len(reasons) > _MAX_REASONS)
     return ["", styled("Traffic not known", "bold"), *lines] if lines else []
