@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from hopmap.source import smbios
 from hopmap.source.snapshot import Failure, Snapshot
 
 _DIGITS = "0123456789abcdef"
@@ -74,7 +75,7 @@ class _Pseudonyms:
 
 
 def trim(snapshot: Snapshot) -> Snapshot:
-    """Cut three files down to the lines that are used. Even a snapshot that keeps identifiers gets this."""
+    """Cut some files down to the parts that are used. Even a snapshot that keeps identifiers gets this."""
 
     def cut(path: str, text: str) -> str:
         if path in ("/proc/mounts", "/proc/self/mounts"):
@@ -87,6 +88,8 @@ def trim(snapshot: Snapshot) -> Snapshot:
                 f"none {row[1]} {row[2]} {own} 0 0\n" for row, own in zip(kept, options, strict=True)
             )
             return lines or ("\n" if rows or not text.strip() else "garbled\n") * bool(text)
+        if path.startswith(smbios.FOLDER):
+            return smbios.without_identifiers(text.encode("latin-1", errors="replace")).decode("latin-1")
         if path == "/proc/cmdline":
             return " ".join(word for word in text.split() if _BOOT_KEYS.match(word)) + "\n"
         return (
@@ -176,4 +179,4 @@ def _scrubber(names: _Pseudonyms, path: str) -> Callable[[str], str]:
         return each(r"()(\d+)", names.decimal)
     if file == "unique_id":
         return each(r"(0x|)([0-9a-fA-F]+)", lambda digits: names.hex(digits.zfill(16)))
-    return names.tokens if file != "gpu_metrics" else str
+    return str if file == "gpu_metrics" or path.startswith(smbios.FOLDER) else names.tokens
