@@ -7,6 +7,7 @@ from hopmap.model.node import LinkKind, Node
 from hopmap.report.names import KIND_WORDS
 from hopmap.report.picture import style
 from hopmap.report.picture.layout import CHIP, HEADING, LINE, Box, Layout, Line, chips_across, lay_out
+from hopmap.report.picture.marks import Mark, Marks
 from hopmap.report.picture.scene import Scene, build_scene, clean
 
 _MARGIN, _HEADER, _MIN_WIDTH = 28, 88, 760
@@ -18,17 +19,22 @@ _CORES = {LinkKind.XGMI: "none", LinkKind.NVLINK: "6 6", LinkKind.C2C: "2 3"}
 
 def draw_svg(node: Node) -> str:
     """Return a self-contained picture of a node."""
-    scene = build_scene(node)
+    return draw_scene(build_scene(node), Marks(node))
+
+
+def draw_scene(scene: Scene, marks: Marks, headed: bool = True) -> str:
+    """Draw a scene with its problems marked. A page that names the node itself wants no heading."""
     layout = lay_out(scene)
     width = max(layout.width, _MIN_WIDTH)
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
     svg.set("font-family", "Helvetica, Arial, 'Liberation Sans', sans-serif")
     _add(svg, "title").text = clean(scene.title)
     _add(svg, "rect", width="100%", height="100%", fill=style.PAPER)
-    _header(svg, scene, width)
-    top = _HEADER - layout.top
+    if headed:
+        _header(svg, scene, width)
+    top = (_HEADER if headed else _MARGIN) - layout.top
     body = _add(svg, "g", transform=f"translate({_MARGIN + (width - layout.width) / 2:.0f} {top:.0f})")
-    _body(body, layout)
+    _body(body, layout, marks)
     height = _footer(svg, scene, layout, top + layout.bottom + 22, width)
     size = f"{width + 2 * _MARGIN:.0f}", f"{height:.0f}"
     svg.attrib.update(width=size[0], height=size[1], viewBox=f"0 0 {size[0]} {size[1]}")
@@ -91,21 +97,31 @@ def _header(svg: Element, scene: Scene, width: float) -> None:
         _text(svg, x + badge / 2, 39.5, style.SYNTHETIC, 12, badge, style.CAUTION, bold=True)
 
 
-def _body(body: Element, layout: Layout) -> None:
+def _body(body: Element, layout: Layout, marks: Marks) -> None:
     for box in layout.boxes:
         if box.item.role == "package":
-            _box(body, box)
+            _box(body, box, marks.of_item(box.item))
     # Labels lie clear of other wires' courses, so each can stay in its own link's group.
     for line in reversed(layout.lines):
-        _line(body, line)
+        _line(body, line, marks.of_wire(line.wire))
     for box in layout.boxes:
         if box.item.role != "package":
-            _box(body, box)
+            _box(body, box, marks.of_item(box.item))
     for (x, y), caption in layout.captions:
         _text(body, x, y + 4, caption, 13, layout.width, bold=True)
 
 
-def _box(parent: Element, box: Box) -> None:
+def _badge(parent: Element, x: float, y: float, mark: Mark) -> None:
+    """Name a problem in words, centred on a point. A failure's badge is dark and square, a warning's pale and round."""
+    strong, pale = style.mark_colours(mark.failed)
+    fill, ink = (strong, style.PAPER) if mark.failed else (pale, style.INK)
+    group, width = _add(parent, "g", class_="mark"), _width(mark.label, 11) + 10
+    corner = 1 if mark.failed else 8
+    _add(group, "rect", x=x - width / 2, y=y - 8, width=width, height=16, rx=corner, fill=fill, stroke=strong)
+    _text(group, x, y + 4, mark.label, 11, width, ink, bold=True)
+
+
+def _box(parent: Element, box: Box, mark: Mark | None) -> None:
     item = box.item
     fill, outline = style.box_colours(item)
     group = _add(parent, "g", class_=item.role + " lost" * item.lost, data_id=item.id)
@@ -115,6 +131,9 @@ def _box(parent: Element, box: Box) -> None:
     )
     if item.lost or item.role == "hive":
         shape.attrib.update({"stroke-dasharray": "6 3", "stroke-width": "2" if item.lost else "1"})
+    if mark:
+        shape.attrib.update({"stroke": style.mark_colours(mark.failed)[0], "stroke-width": "3.5"})
+        _badge(group, box.x + box.width - 24, box.y, mark)
     room = box.width - 10
     if item.role == "package":
         _text(group, box.x + 13, box.y + 18, item.title, 12, room, style.MUTED, "start", bold=True)
@@ -181,17 +200,27 @@ def _stroke(parent: Element, course: str, kind: LinkKind, weight: float) -> None
         )
 
 
-def _line(parent: Element, line: Line) -> None:
+def _line(parent: Element, line: Line, mark: Mark | None) -> None:
     wire = line.wire
     group = _add(parent, "g", class_=f"link {wire.kind}", data_a=wire.a, data_b=wire.b)
     _add(group, "title").text = clean(style.wire_tip(wire))
+    if mark:
+        halo = style.mark_colours(mark.failed)[1]
+        _add(group, "path", class_="halo", d=_course(line), fill="none", stroke=halo, stroke_width=16)
     _stroke(group, _course(line), wire.kind, style.weight(wire))
     if line.label is None:
+        if mark:
+            _badge(group, (line.start[0] + line.end[0]) / 2, line.turn, mark)
         return
     x, y = line.label
     texts = [wire.name, wire.figure] if line.shape == "straight" else [wire.figure]
     width, height = min(86, max(_width(text, 11) for text in texts) + 8), 12 * len(texts) + 3
-    _add(group, "rect", x=x - width / 2, y=y - height / 2, width=width, height=height, rx=4, fill=style.PAPER)
+    plate = _add(
+        group, "rect", x=x - width / 2, y=y - height / 2, width=width, height=height, rx=4, fill=style.PAPER
+    )
+    if mark:
+        plate.attrib.update({"stroke": style.mark_colours(mark.failed)[0], "stroke-width": "2"})
+        _badge(group, *((x, y - height / 2 - 8) if len(texts) == 2 else (x + width / 2 + 30, y)), mark)
     if len(texts) == 2:
         _text(group, x, y - 3, wire.name, 10, 78, style.MUTED)
     rated = wire.bytes_per_s is not None

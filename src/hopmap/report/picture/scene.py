@@ -20,7 +20,10 @@ _MEMORY_WORDS = {MemoryKind.GPU: "GPU memory", MemoryKind.NONE: ""}
 
 @dataclass(frozen=True)
 class Wire:
-    """One drawn link. `a` and `b` are its ends as the map names them, which can be ports."""
+    """One drawn link. `a` and `b` are its ends as the map names them, which can be ports.
+
+    `links` are the ends of each of the map's links that it stands for.
+    """
 
     a: str
     b: str
@@ -29,6 +32,7 @@ class Wire:
     figure: str
     bytes_per_s: float | None = None
     note: str = ""
+    links: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(eq=False)
@@ -36,6 +40,7 @@ class Item:
     """One box. `role` is package, numa, switch, gpu, nic, nvswitch or hive.
 
     `parts` are the ids and labels of a GPU's partitions, or of the NICs that share one card's link.
+    `members` name the NVSwitches that one bar stands for.
     """
 
     id: str
@@ -47,6 +52,7 @@ class Item:
     lost: bool = False
     uplink: Wire | None = None
     children: list["Item"] = field(default_factory=list)
+    members: tuple[str, ...] = ()
 
     def walk(self) -> Iterator["Item"]:
         yield self
@@ -69,6 +75,10 @@ class Scene:
 
     def items(self, role: str) -> list[Item]:
         return [item for package in self.packages for item in package.walk() if item.role == role]
+
+    def wires(self) -> list[Wire]:
+        trees = [item.uplink for package in self.packages for item in package.walk() if item.uplink]
+        return [*trees, *self.sockets, *self.fabric, *(wire for _, legs in self.bands for wire in legs)]
 
 
 def clean(text: str) -> str:
@@ -171,19 +181,19 @@ def _wire(*links: Link) -> Wire:
     """Return one wire for parallel links, at the sum of their ceilings."""
     first = links[0]
     a, b, name = first.a, wording.names(link.b for link in links), link_name(first.kind, links)
+    ends = tuple((link.a, link.b) for link in links)
     if first.kind == LinkKind.INTERNAL:
-        return Wire(a, b, first.kind, name, "shared memory")
+        return Wire(a, b, first.kind, name, "shared memory", links=ends)
     total = 0.0
     for link in links:
         if isinstance(link.ceiling, Unknown):
-            return Wire(a, b, first.kind, name, UNRATED, note=link.ceiling.reason)
+            return Wire(a, b, first.kind, name, UNRATED, note=link.ceiling.reason, links=ends)
         total += link.ceiling.bytes_per_s
     note = ", ".join(dict.fromkeys(rate.basis for link in links if (rate := known(link.ceiling))))
     if first.idle:  # its present speed and width would contradict the ceiling
         name, note = f"{KIND_WORDS[first.kind]} (idle?)", f"{note}; now {name}"
-    return Wire(
-        a, b, first.kind, name, wording.rate(total) + "*" * any(map(_is_published, links)), total, note
-    )
+    figure = wording.rate(total) + "*" * any(map(_is_published, links))
+    return Wire(a, b, first.kind, name, figure, total, note, ends)
 
 
 def _is_published(link: Link) -> bool:
@@ -248,7 +258,9 @@ def _switch_band(node: Node) -> Iterator[tuple[Item, list[Wire]]]:
     if wires := [_wire(*links) for links in legs.values() if links]:
         seen = sum(switch.address is not None for switch in node.switches)
         title = f"{seen} x NVSwitch" if seen else "NVSwitch (not visible to the host)"
-        yield Item(wording.names(switch.id for switch in node.switches), "nvswitch", title), wires
+        ids = [switch.id for switch in node.switches]
+        members = (*ids, *(switch.address for switch in node.switches if switch.address))
+        yield Item(wording.names(ids), "nvswitch", title, members=members), wires
 
 
 def _hive_bands(node: Node) -> Iterator[tuple[Item, list[Wire]]]:

@@ -31,6 +31,11 @@ def box_colours(item: Item) -> tuple[str, str]:
     return ("#fde7e9", ALARM) if item.lost else _BOX_COLOURS[item.role]
 
 
+def mark_colours(failed: bool) -> tuple[str, str]:
+    """Return a problem's strong colour and its pale one."""
+    return (ALARM, "#f7b9be") if failed else (CAUTION, "#ffd666")
+
+
 def weight(wire: Wire) -> float:
     """Return a stroke's width. It grows with the root of the rate, as rates span three decades."""
     if wire.kind == LinkKind.INTERNAL:

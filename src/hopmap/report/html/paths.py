@@ -1,0 +1,141 @@
+"""The path between every two devices, worked out beforehand so that the page's script only looks it up."""
+
+from collections.abc import Hashable, Iterator
+
+from hopmap.model import wording
+from hopmap.model.node import LinkKind, MemoryKind, Node
+from hopmap.model.results import Hop, Route
+from hopmap.model.unknown import Unknown, known
+from hopmap.report.matrix_text import main_nics
+from hopmap.report.names import link_name
+from hopmap.report.path_text import _CLASSES
+from hopmap.report.picture.scene import Scene, Wire, clean
+from hopmap.report.text import rate_text
+from hopmap.routing.endpoints import Endpoint, of_gpu, of_nic, of_numa
+from hopmap.routing.route import build_route
+from hopmap.routing.router import Router
+
+MAX_ENDS = 64
+_MAX_OF_A_KIND = 32
+
+
+class Routes:
+    """The ends that can be chosen, and their routes. `left_out` counts the devices beyond the limit.
+
+    Partitions are no ends, as they use their GPU's links; nor is a NUMA node that is a GPU's memory.
+    """
+
+    def __init__(self, node: Node) -> None:
+        self.router = Router(node)
+        own = {gpu.memory_numa for gpu in node.gpus}
+        memories = [
+            numa
+            for numa in node.numa
+            if numa.has_cpus
+            or not (numa.size_bytes == 0 or (numa.kind == MemoryKind.GPU and numa.index in own))
+        ]
+        nics = main_nics(node)
+        self.gpus = [of_gpu(gpu) for gpu in node.gpus[:_MAX_OF_A_KIND]]
+        room = MAX_ENDS - len(self.gpus)
+        self.numa = [of_numa(node, numa) for numa in memories[: room - min(len(nics), room // 2)]]
+        self.nics = [of_nic(nic) for nic in nics[: room - len(self.numa)]]
+        self.ends = [*self.numa, *self.gpus, *self.nics]
+        self.left_out = len(memories) + len(node.gpus) + len(nics) - len(self.ends)
+
+    def between(self, a: Endpoint, b: Endpoint) -> Route:
+        return build_route(self.router, a, b)
+
+
+def span(low: float, high: float) -> str:
+    return f"{wording.number(low / 1e9)} to {wording.number(high / 1e9)} GB/s"
+
+
+class _Wires:
+    """Finds the drawn wires that a hop runs along. A wire's key is its `data-a` and `data-b`."""
+
+    def __init__(self, scene: Scene | None) -> None:
+        self._keys: dict[frozenset[str], str] = {}
+        self._unseen: dict[tuple[str, LinkKind], str] = {}
+        self._packages = {
+            c.id: package.id for package in (scene.packages if scene else ()) for c in package.children
+        }
+        for wire in scene.wires() if scene else ():
+            self._keys |= dict.fromkeys(map(frozenset, wire.links), self._key(wire))
+            if not wire.links or wire.kind == LinkKind.INTERNAL:
+                self._unseen[wire.a if wire.kind == LinkKind.XGMI else wire.b, wire.kind] = self._key(wire)
+
+    @staticmethod
+    def _key(wire: Wire) -> str:
+        return clean(f"{wire.a} {wire.b}")
+
+    def of_hop(self, hop: Hop) -> tuple[str, ...]:
+        if hop.links:
+            keys = [self._keys.get(frozenset((link.a, link.b))) for link in hop.links]
+        elif hop.kind == LinkKind.SOCKET:
+            keys = [self._keys.get(frozenset(self._packages.get(end, "") for end in (hop.a, hop.b)))]
+        else:
+            keys = [self._unseen.get((end, hop.kind)) for end in (hop.a, hop.b)]
+        return tuple(dict.fromkeys(filter(None, keys)))
+
+    def inside(self, route: Route) -> tuple[str, ...]:
+        """Return the wires between an APU's cores and its GPU, which a route passes without a hop."""
+        stops = [route.source, *(end for hop in route.hops for end in (hop.a, hop.b)), route.destination]
+        joints = (frozenset(pair) for pair in zip(stops[::2], stops[1::2], strict=True))
+        inner = {key for (_, kind), key in self._unseen.items() if kind == LinkKind.INTERNAL}
+        return tuple(key for joint in joints if (key := self._keys.get(joint, "")) in inner)
+
+
+def _facts(route: Route) -> Iterator[tuple[str, str]]:
+    ceiling, expected, bound = route.bytes_per_s, route.expected_bytes_per_s, route.upper_bound_bytes_per_s
+    yield "Class", "unknown" if isinstance(route.kind, Unknown) else f"{route.kind}, {_CLASSES[route.kind]}"
+    if not isinstance(ceiling, Unknown):
+        yield "Ceiling", f"{wording.rate(ceiling)} one way"
+    elif not route.hops:
+        yield "Ceiling", f"none: {ceiling.reason}"
+    else:
+        state = f"at most {wording.rate(bound)}; the rest is unknown" if bound else "unknown"
+        yield "Ceiling", f"{state} ({ceiling})"
+    if not isinstance(expected, Unknown):
+        yield "Healthy", f"{span(*expected)} for one large copy"
+        yield "Source", route.expected_source or ""
+    elif route.hops:
+        yield (
+            "Healthy",
+            "unknown, as the ceiling is" if expected == ceiling else f"unknown: {expected.reason}",
+        )
+    for note in route.notes:
+        yield "Note", note
+
+
+def path_table(routes: Routes, scene: Scene | None) -> dict[str, object]:
+    """Return what paths.js reads. Equal parts are stored once, in `pool`, and cited by their index.
+
+    `routes[from][to]` cites [facts, limiting hop, wires without a hop, *hops]. A fact is [name, text], and a hop
+    [from, to, link, ceiling, basis, shared with, wires, boxes].
+    """
+    pool: dict[Hashable, int] = {}
+    router, wires = routes.router, _Wires(scene)
+    names = {link.b: router.lower_end(link) for link in router.node.links if link.kind == LinkKind.PCIE}
+
+    def cite(part: Hashable) -> int:
+        return pool.setdefault(part, len(pool))
+
+    def cite_hop(hop: Hop) -> int:
+        stops = tuple(names.get(end, end) for end in (hop.a, hop.b))
+        rate = known(hop.ceiling)
+        texts = (
+            *(f"switch {stop}" if router.is_switch(stop) else stop for stop in stops),
+            "PCIe, idle now" if any(link.idle for link in hop.links) else link_name(hop.kind, hop.links),
+            rate_text(hop.ceiling),
+            rate.basis if rate else "",
+            wording.names(hop.shared_with),
+        )
+        return cite((*map(clean, texts), wires.of_hop(hop), tuple(map(clean, stops))))
+
+    def cite_route(route: Route) -> int:
+        facts = cite(tuple(cite((name, clean(text))) for name, text in _facts(route)))
+        limit = next((n for n, hop in enumerate(route.hops) if hop is route.bottleneck), -1)
+        return cite((facts, limit, cite(wires.inside(route)), *map(cite_hop, route.hops)))
+
+    table = [[-1 if a is b else cite_route(routes.between(a, b)) for b in routes.ends] for a in routes.ends]
+    return {"ends": [clean(end.id) for end in routes.ends], "routes": table, "pool": list(pool)}
