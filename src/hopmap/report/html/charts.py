@@ -106,10 +106,14 @@ def _against(ceiling: Maybe[float], basis: str | None, healthy: tuple[float, flo
     return f"ceiling {wording.rate(ceiling)}{f' ({basis})' if basis else ''}, {expected}"
 
 
+def _direction(result: DeviceMeasurement) -> str:
+    return f"{result.source or '?'} \u2192 {result.destination or '?'}"
+
+
 def _copy_bar(result: DeviceMeasurement, mark: Mark | None) -> Bar:
     rate, healthy = result.bytes_per_s, known(result.expected_bytes_per_s)
     return Bar(
-        f"{result.source or '?'} \u2192 {result.destination or '?'}",
+        _direction(result),
         wording.rate(rate) if rate else "no rate" if result.verified else _WRONG,
         _against(result.ceiling_bytes_per_s, result.ceiling_basis, healthy),
         rate, known(result.ceiling_bytes_per_s), healthy, mark,
@@ -122,6 +126,8 @@ def _expected_bar(routes: Routes, gpu: Endpoint, mark: Mark | None) -> Bar:
         why = "its NUMA node is unknown" if isinstance(gpu.numa, Unknown) else "its NUMA node is not shown"
         return Bar(f"host \u2192 {gpu.id}", "not measured", f"ceiling unknown: {why}", mark=mark)
     route, label = routes.between(host, gpu), f"{host.id} \u2192 {gpu.id}"
+    if routes.lost(gpu):
+        return Bar(label, "not measured", "no ceiling: the GPU is lost", mark=mark)
     if not route.hops:
         return Bar(label, "not measured", "no ceiling: they share one memory", mark=mark)
     rate, healthy = (
@@ -148,6 +154,10 @@ def copy_chart(checkup: Checkup, routes: Routes, marks: Marks) -> Chart | None:
     for gap in checkup.copies.skipped:
         reasons.setdefault(gap.unknown.reason, []).append(gap.subject.removeprefix("copies on "))
     notes = [f"Not measured on {wording.names(gpus)}: {reason}." for reason, gpus in reasons.items()]
-    notes += [explanation.message for r in checkup.copies.results for explanation in r.explanations]
+    explained: dict[str, list[str]] = {}
+    for result in checkup.copies.results:
+        for explanation in result.explanations:
+            explained.setdefault(explanation.message, []).append(_direction(result))
+    notes += [f"{', '.join(copies)}: {message}" for message, copies in explained.items()]
     caption = "One large copy, one way" + "; the median pass" * bool(checkup.copies.results)
     return _chart("Copies between host and GPU", f"{caption}.", bars, notes)

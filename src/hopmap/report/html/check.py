@@ -86,7 +86,7 @@ def _placement(plan: Plan) -> dict[str, object]:
         "Threads": [str(rank.threads) for rank in ranks],
         "Memory": [f"numa{format_list(rank.numa)}" if rank.numa else "any" for rank in ranks],
         "NIC": [rank.nic or "" for rank in ranks],
-        **{name: [rank.env.get(name, "") for rank in ranks] for name in varying},
+        **{name: [rank.env.get(name, "") for rank in ranks] for name in varying if name != "OMP_NUM_THREADS"},
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     unit = "NUMA node" if not first.gpus else "partition" if "." in first.gpus[0].id else "GPU"
@@ -98,6 +98,8 @@ def _placement(plan: Plan) -> dict[str, object]:
         "columns": list(columns),
         "rows": list(zip(*columns.values(), strict=True)),
         "left_out": len(plan.ranks) - len(ranks),
-        "settings": [f"{name}={value}" for name, value in first.env.items() if name not in varying],
+        "settings": [
+            f"{name}={'(by rank)' if name in varying else value}" for name, value in first.env.items()
+        ],
         "unset": first.unset,
     }

@@ -42,9 +42,11 @@ class HeatMap:
     key: list[tuple[str, str]]
 
 
-def _cell(route: Route | None, top: float, measured: str) -> Cell:
+def _cell(route: Route | None, top: float, measured: str, gone: bool) -> Cell:
     if route is None:
         return Cell("", "self")
+    if gone:
+        return Cell("lost", "unknown")
     if not route.hops:
         return Cell("local", "local", measured=measured)
     kind, bound = label((route.kind, list(route.hops))), route.upper_bound_bytes_per_s
@@ -77,7 +79,7 @@ def _heat_map(
         (
             a.id,
             [
-                _cell(route, top, measured.get((a.id, b.id), ""))
+                _cell(route, top, measured.get((a.id, b.id), ""), bool(routes.lost(a, b)))
                 for b, route in zip(routes.gpus, row, strict=True)
             ],
         )

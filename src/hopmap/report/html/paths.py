@@ -45,6 +45,15 @@ class Routes:
     def between(self, a: Endpoint, b: Endpoint) -> Route:
         return build_route(self.router, a, b)
 
+    def lost(self, *ends: Endpoint) -> list[str]:
+        """Return those of some ends that do not answer. The map still has their links, which carry nothing."""
+        pci = self.router.pci
+        return [
+            end.id
+            for end in ends
+            if (end.gpu and end.gpu.lost) or (end.address in pci and pci[end.address].responds is False)
+        ]
+
 
 def span(low: float, high: float) -> str:
     return f"{wording.number(low / 1e9)} to {wording.number(high / 1e9)} GB/s"
@@ -117,6 +126,8 @@ def path_table(routes: Routes, scene: Scene | None) -> dict[str, object]:
     router, wires = routes.router, _Wires(scene)
     names = {link.b: router.lower_end(link) for link in router.node.links if link.kind == LinkKind.PCIE}
 
+    bars = [item.id for item, _ in scene.bands if item.role == "nvswitch"] if scene else []
+
     def cite(part: Hashable) -> int:
         return pool.setdefault(part, len(pool))
 
@@ -130,12 +141,17 @@ def path_table(routes: Routes, scene: Scene | None) -> dict[str, object]:
             rate.basis if rate else "",
             wording.names(hop.shared_with),
         )
-        return cite((*map(clean, texts), wires.of_hop(hop), tuple(map(clean, stops))))
+        boxes = (*stops, *bars * any(stop.startswith("nvswitch") for stop in stops))
+        return cite((*map(clean, texts), wires.of_hop(hop), tuple(map(clean, boxes))))
 
-    def cite_route(route: Route) -> int:
-        facts = cite(tuple(cite((name, clean(text))) for name, text in _facts(route)))
+    def cite_route(a: Endpoint, b: Endpoint) -> int:
+        route = routes.between(a, b)
+        gone = [
+            ("Lost", f"{name} does not answer, so no data takes this path now.") for name in routes.lost(a, b)
+        ]
+        facts = cite(tuple(cite((name, clean(text))) for name, text in (*gone, *_facts(route))))
         limit = next((n for n, hop in enumerate(route.hops) if hop is route.bottleneck), -1)
         return cite((facts, limit, cite(wires.inside(route)), *map(cite_hop, route.hops)))
 
-    table = [[-1 if a is b else cite_route(routes.between(a, b)) for b in routes.ends] for a in routes.ends]
+    table = [[-1 if a is b else cite_route(a, b) for b in routes.ends] for a in routes.ends]
     return {"ends": [clean(end.id) for end in routes.ends], "routes": table, "pool": list(pool)}

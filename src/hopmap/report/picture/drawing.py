@@ -10,7 +10,7 @@ from hopmap.report.picture.layout import CHIP, HEADING, LINE, Box, Layout, Line,
 from hopmap.report.picture.marks import Mark, Marks
 from hopmap.report.picture.scene import Scene, build_scene, clean
 
-_MARGIN, _HEADER, _MIN_WIDTH = 28, 88, 760
+_MARGIN, _HEADER, _MIN_WIDTH, _MIN_BARE_WIDTH = 28, 88, 760, 480
 _KEY = "Rates are ceilings, one way. A thicker line is faster."
 # Each kind has its own pattern, for grey print and for readers who cannot tell the colours apart.
 _DASHES = {LinkKind.SOCKET: "7 4", LinkKind.INTERNAL: "2 2"}
@@ -25,7 +25,7 @@ def draw_svg(node: Node) -> str:
 def draw_scene(scene: Scene, marks: Marks, headed: bool = True) -> str:
     """Draw a scene with its problems marked. A page that names the node itself wants no heading."""
     layout = lay_out(scene)
-    width = max(layout.width, _MIN_WIDTH)
+    width = max(layout.width, _MIN_WIDTH if headed else _MIN_BARE_WIDTH)
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
     svg.set("font-family", "Helvetica, Arial, 'Liberation Sans', sans-serif")
     _add(svg, "title").text = clean(scene.title)
@@ -101,9 +101,12 @@ def _body(body: Element, layout: Layout, marks: Marks) -> None:
     for box in layout.boxes:
         if box.item.role == "package":
             _box(body, box, marks.of_item(box.item))
+    # A wire needs no badge of its own if the box that it leads to has the same.
+    below = {box.item.uplink: marks.of_item(box.item) for box in layout.boxes}
     # Labels lie clear of other wires' courses, so each can stay in its own link's group.
     for line in reversed(layout.lines):
-        _line(body, line, marks.of_wire(line.wire))
+        mark = marks.of_wire(line.wire)
+        _line(body, line, mark, named=mark != below.get(line.wire))
     for box in layout.boxes:
         if box.item.role != "package":
             _box(body, box, marks.of_item(box.item))
@@ -200,7 +203,7 @@ def _stroke(parent: Element, course: str, kind: LinkKind, weight: float) -> None
         )
 
 
-def _line(parent: Element, line: Line, mark: Mark | None) -> None:
+def _line(parent: Element, line: Line, mark: Mark | None, named: bool) -> None:
     wire = line.wire
     group = _add(parent, "g", class_=f"link {wire.kind}", data_a=wire.a, data_b=wire.b)
     _add(group, "title").text = clean(style.wire_tip(wire))
@@ -220,6 +223,7 @@ def _line(parent: Element, line: Line, mark: Mark | None) -> None:
     )
     if mark:
         plate.attrib.update({"stroke": style.mark_colours(mark.failed)[0], "stroke-width": "2"})
+    if mark and named:
         _badge(group, *((x, y - height / 2 - 8) if len(texts) == 2 else (x + width / 2 + 30, y)), mark)
     if len(texts) == 2:
         _text(group, x, y - 3, wire.name, 10, 78, style.MUTED)

@@ -24,11 +24,13 @@
     if (!hops.length) return;
     const table = add(add(panel, "div", "", "scroll"), "table", "", "rows");
     const head = add(table, "tr");
-    for (const title of ["Hop", "Ceiling", "Link", "Basis", "Shared with"]) add(head, "th", title);
+    const shared = hops.some((hop) => hop[5]) ? "Shared with" : "";
+    for (const title of ["Hop", "Ceiling", "Link", "Basis", shared]) add(head, "th", title);
+    const word = hops.every((hop) => hop[4]) ? " (limit)" : " (slowest known)";
     hops.forEach(([a, b, link, ceiling, basis, sharers], n) => {
       const limits = n === limit && hops.length > 1;
       const row = add(table, "tr", "", limits ? "limit" : "");
-      for (const text of [`${a} \u2192 ${b}`, ceiling + (limits ? " (limit)" : ""), link, basis, sharers]) {
+      for (const text of [`${a} \u2192 ${b}`, ceiling + (limits ? word : ""), link, basis, sharers]) {
         add(row, "td", text);
       }
     });
