@@ -17,6 +17,7 @@ from tests.support import ROOT, need
 _LIMIT_SECONDS = 900  # a busy host takes five times as long as a quiet one
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests nowatchdog no_timer_check"
+    " intel_iommu=on"
 )
 
 
@@ -25,7 +26,7 @@ def _require():
         pytest.skip("the guest runs the host's programs, so the host must be x86-64")
     if os.geteuid():
         pytest.skip("the guest has been booted only by root")
-    for program in ("qemu-system-x86_64", "numactl", "lstopo-no-graphics"):
+    for program in ("qemu-system-x86_64", "numactl", "lstopo-no-graphics", "lspci", "dmidecode"):
         need(program)
     if subprocess.run([need("ldd"), need("busybox")], capture_output=True).returncode == 0:
         pytest.skip("busybox is not static: install busybox-static")

@@ -5,7 +5,7 @@ import re
 import stat
 from pathlib import Path
 
-_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "dmi_sysfs", "e1000e", "virtio_net", "nvme")
+_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "dmi_sysfs", "aer_inject", "e1000e", "virtio_net", "nvme")
 _INIT = """#!/busybox sh
 B=/busybox
 $B mount -t devtmpfs dev /dev

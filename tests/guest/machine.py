@@ -8,6 +8,8 @@ numa3  no CPUs     512 MiB  GPU b1:00.0
 
 import struct
 
+from tests.builder.smbios import memory_device
+
 NODE_OF_SOCKET = (0, 0, 1, 2)
 MEMORY_MIB = {0: 1024, 1: 1024, 3: 512}
 DISTANCES = ((10, 21, 31, 41), (21, 10, 12, 17), (31, 12, 10, 28), (42, 17, 28, 10))  # 0-3 is asymmetric
@@ -22,11 +24,29 @@ GPUS = {
     "0000:b1:00.0": _MI210,
 }
 
+# Both ends of the link on which errors are injected.
+NOISY_PORT, NOISY_NIC = "0000:50:01.0", "0000:52:00.0"
+
 # What a snapshot must not give away.
 HOST = "canaryhost7"
 UUID = "c4a91e57-3b6d-48f2-9d10-7e5ca8b3f264"
 MACS = ("52:54:9c:a7:e3:1d", "52:54:b8:6f:d2:4e")
-SERIALS = {"product": "SYSQ7K2M9X", "board": "BRDW4N8T3Z", "chassis": "CHSJ5V1R6P", "ssd": "SSDH3L9C7F"}
+SERIALS = {
+    "product": "SYSQ7K2M9X", "board": "BRDW4N8T3Z", "chassis": "CHSJ5V1R6P", "ssd": "SSDH3L9C7F",
+    "module": "MEMX2B6G8D", "module tag": "TAGP9F4S1W",
+}  # fmt: skip
+
+# MiB and configured MT/s of modules rated 4800. On bare metal the slow one and the empty slot would be faults.
+DIMMS = ((1024, 4800), (1024, 4800), (512, 4400), (0, 0))
+
+
+def _dimms():
+    """QEMU's own records give no width or type."""
+    names = {"serial": SERIALS["module"], "asset": SERIALS["module tag"]}
+    return (
+        memory_device(0x1100 + n, f"CPU0_DIMM_{'ABCD'[n]}1", f"BANK {n}", mib, speed, 4800, **names)
+        for n, (mib, speed) in enumerate(DIMMS)
+    )
 
 
 def _hmat():
@@ -70,15 +90,19 @@ def _devices():
     for bus in ("down0", "down1", "port2", "port4", "port5"):
         yield f"bochs-display,bus={bus},romfile="
     yield f"e1000e,bus=down2,mac={MACS[0]},romfile="
-    yield f"virtio-net-pci,bus=port3,mac={MACS[1]},romfile="
+    yield f"virtio-net-pci,bus=port3,mac={MACS[1]},aer=on,romfile="
     yield f"nvme,bus=port1,serial={SERIALS['ssd']}"
     yield "ati-vga,bus=pcie.0,romfile="  # AMD's vendor id on something that is no GPU
 
 
 def arguments(scratch):
     (scratch / "hmat").write_bytes(_hmat())
+    for n, record in enumerate(_dimms()):
+        (scratch / f"dimm{n}").write_bytes(record)
     pairs = [
         ("-machine", "q35"),
+        ("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off"),  # or the firmware keeps AER
+        ("-device", "intel-iommu"),  # before every PCI device; with it, Linux turns ACS on
         ("-accel", "tcg,thread=single"),
         ("-cpu", "max,vendor=GenuineIntel,family=6,model=85,la57=off"),
         ("-smp", "16,sockets=4,cores=2,threads=2"),
@@ -89,5 +113,6 @@ def arguments(scratch):
         ("-smbios", f"type=1,manufacturer=Example,product=Guest4N,serial={SERIALS['product']},uuid={UUID}"),
         ("-smbios", f"type=2,manufacturer=Example,product=Board4N,serial={SERIALS['board']}"),
         ("-smbios", f"type=3,manufacturer=Example,serial={SERIALS['chassis']}"),
+        *(("-smbios", f"file={scratch}/dimm{n}") for n in range(len(DIMMS))),
     ]
     return [word for pair in pairs for word in pair]

@@ -23,9 +23,8 @@ def test_snapshot_gives_the_live_answers(guest, state):
     assert (replayed["origin"]["format"], replayed["origin"]["redacted"]) == ("snapshot", True)
     assert replayed["system"].pop("host") != live["system"].pop("host")
     assert without(replayed, "origin") == without(live, "origin")
-    status = int(state == "silent")
-    findings = run_json("doctor", "-i", snapshot(guest, state), status=status)["findings"]
-    assert findings == guest.json(f"{state}/doctor", status)["findings"]
+    findings = run_json("doctor", "-i", snapshot(guest, state), status=1)["findings"]
+    assert findings == guest.json(f"{state}/doctor", status=1)["findings"]
 
 
 def test_identifiers_are_kept_on_request(guest):
@@ -33,10 +32,13 @@ def test_identifiers_are_kept_on_request(guest):
     path = guest.path("root/kept.json.gz")
     assert without(run_json("map", "-i", path), "origin") == without(guest.json("root/map"), "origin")
     assert machine.HOST in survivors(path)
+    assert survivors(path).isdisjoint({machine.UUID, *machine.SERIALS.values()})
 
 
 def test_identifiers_were_planted(guest):
-    assert set(guest.text("identifiers/planted").split()) >= set(PLANTED)
+    assert set((guest.text("identifiers/planted") + guest.text("identifiers/modules")).split()) >= set(
+        PLANTED
+    )
 
 
 @pytest.mark.parametrize("state", STATES)

@@ -6,14 +6,15 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.guest.inside import changes, commands, discovery, jobs, memory, ranks
+from tests.guest.inside import changes, commands, discovery, hardware, jobs, memory, ranks
 
 OUT = Path("/run/out")
-# Each leaves the machine as it found it.
+# Each leaves the machine as it found it, but for the last: error counters cannot be cleared.
 SCENARIOS = (
     discovery.root,
     discovery.user,
     discovery.identifiers,
+    hardware.registers,
     discovery.no_gpus,
     discovery.cpuset,
     memory.pages,
@@ -22,6 +23,7 @@ SCENARIOS = (
     discovery.silent,
     discovery.offline,
     discovery.removed,
+    hardware.errors,
 )
 
 

@@ -32,6 +32,7 @@ def identifiers():
     files = "/sys/class/dmi/id/*_serial /sys/class/dmi/id/product_uuid /sys/class/nvme/*/serial"
     files += " /sys/class/net/*/address /proc/sys/kernel/hostname"
     program("planted", "cat " + " ".join(path for pattern in files.split() for path in glob(pattern)))
+    program("modules", "dmidecode -t 17")
 
 
 def no_gpus():

@@ -7,6 +7,7 @@ from collections import Counter
 
 from tests.guest.inside.commands import become_user, hopmap
 
+_HUGE_PAGE = 2 << 20
 _libnuma = ctypes.CDLL("libnuma.so.1", use_errno=True)
 
 
@@ -25,8 +26,10 @@ def _watch(name):
     class Watched(mmap.mmap):
         def close(self):
             address = ctypes.addressof(ctypes.c_char.from_buffer(self))
+            # The margin that aligns the arrays can share a huge page with a neighbouring mapping.
+            found = pages_by_node(address + -address % _HUGE_PAGE, len(self) - _HUGE_PAGE)
             with open(f"{name}.pages", "a") as log:
-                print(json.dumps(pages_by_node(address, len(self))), file=log)
+                print(json.dumps(found), file=log)
             super().close()
 
     return lambda: setattr(mmap, "mmap", Watched)
