@@ -15,7 +15,7 @@ from hopmap.benchmarks import memory, stream
 from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.passes import Setup
 from hopmap.benchmarks.workspace import Workspace
-from hopmap.diagnosis import diagnose
+from hopmap.diagnosis.doctor import diagnose
 from hopmap.native import kernels
 from hopmap.native.arena import Arena
 from hopmap.native.kernels import Action, Part

@@ -153,6 +153,14 @@ def test_check_judges_links_under_load(tmp_path, link, rate, alarms):
     assert "copies on gpu1" in [gap["subject"] for gap in document["gaps"]]
 
 
+@pytest.mark.parametrize(("link", "status"), [((1, 16), 1), (None, 0)])
+def test_a_load_tells_a_stuck_link_from_an_idle_one(tmp_path, link, status):
+    prefix, addresses = pcie_node(tmp_path, link)
+    env = environment("hip", [Gpu(addresses[0], host_rate=3e9 if link else 25e9, memory_bytes=512 << 20)])
+    worst = run_json("doctor", "--load", env=env, prefix=prefix, status=status)["findings"][0]
+    assert (worst["rule"] == "pcie-speed" and "measured numa0 to gpu0" in worst["evidence"][1]) == bool(link)
+
+
 def test_runs_are_saved_and_compared(tmp_path):
     def copy(rate, *more):
         args = (

@@ -5,6 +5,8 @@ import errno
 import pytest
 
 import hopmap
+from hopmap.diagnosis.doctor import RULES
+from hopmap.discovery import discover
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.report.node_json import map_document
 from tests.builder import machines
@@ -195,7 +197,7 @@ def test_looking_reads_nothing_that_clears_blocks_or_wakes():
     machine = machines.mi300x(cores=2)
     sleeper = machine.amd.cards[0].function.folder
     machine.put(f"{sleeper}/power", runtime_status="suspended")
-    machine.node()
+    discover(machine)
     opened = [real for _, real in machine.reads]
     assert not [
         path
@@ -231,7 +233,8 @@ def test_an_empty_sys_gives_a_partial_map_that_says_so():
     found = map_document(tree.node())
     assert (found["cpus"], found["numa"], found["gpus"]) == (None, [], [])
     assert {"CPUs", "NUMA nodes", "PCI devices"} <= {gap["subject"] for gap in found["gaps"]}
-    assert {finding.outcome for finding in hopmap.doctor(tree.node())} == {"not-checked"}
+    judged = {finding.outcome for finding in hopmap.doctor(tree.node()) if finding.rule in RULES}
+    assert judged == {"not-checked"}
 
 
 def test_a_live_machine_with_an_empty_sys_is_still_measured(tmp_path):

@@ -1,4 +1,4 @@
-"""Each rule where it fires, where its look-alike does not, and where its evidence is missing.
+"""The rules about PCIe links and locality, in the many states that those can be in.
 
 F-numbers are public reports from the field, rebuilt as trees.
 """
@@ -30,10 +30,6 @@ def radeon(port):
 
 def outcomes(machine, rule):
     return {finding.outcome for finding in findings(machine.node(), rule)}
-
-
-def test_a_healthy_node_passes_every_rule():
-    assert {finding.outcome for finding in hopmap.doctor(machines.mi300x(cores=2).node())} == {"pass"}
 
 
 def test_a_narrow_link_warns_with_its_cost():

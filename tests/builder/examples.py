@@ -6,6 +6,7 @@ import hopmap
 from hopmap.loading.capture import capture
 from hopmap.source.snapshot import encode
 from tests.builder import machines
+from tests.builder.settings import tune
 
 FOLDER = Path(hopmap.__file__).parent / "loading/examples"
 EXAMPLES = {
@@ -20,7 +21,7 @@ EXAMPLES = {
 
 
 def build(name):
-    machine = EXAMPLES[name]()
+    machine = tune(EXAMPLES[name]())
     machine.put("/proc/sys/kernel", hostname=f"example-{name}")
     snapshot = capture(machine, "hopmap's example builder", keep_identifiers=True)
     # A real snapshot may not read this file. An example has it, so that every amdsmi call can be tried.

@@ -111,6 +111,7 @@ class Nvidia:
 
     def wire_switch(self, index, count, address=None):
         self._links(index, count, 2, pci_info(address) if address else UNSEEN)
+        self.set("GpuFabricInfo", f"gpu{index}", value={"state": 3, "status": 0})
 
     def c2c(self, index, memory_node):
         gpu = f"gpu{index}"

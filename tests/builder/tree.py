@@ -5,7 +5,7 @@ import os
 import posixpath
 import tarfile
 
-from hopmap.discovery import discover
+from hopmap.discovery.examination import examine
 from hopmap.model.node import Origin
 from hopmap.model.unknown import Unknown, Why
 from hopmap.source.interface import Source, failure, query_name
@@ -79,7 +79,7 @@ class Tree(Source):
         return archive
 
     def node(self):
-        return discover(self)
+        return examine(self)
 
     def _listing(self):
         if self._index is None:

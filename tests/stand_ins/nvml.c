@@ -98,6 +98,8 @@ nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t d, unsigned *out) ANSWER(*out
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *out) ANSWER(out->total = next(), "MemoryInfo %s", NAME(d))
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor)
     ANSWER(*major = next(); *minor = next(), "CudaComputeCapability %s", NAME(d))
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *out)
+    ANSWER(out->state = next(); out->status = next(), "GpuFabricInfo %s", NAME(d))
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t d, nvmlUtilization_t *out)
     ANSWER(out->gpu = next(), "UtilizationRates %s", NAME(d))
 nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t d, unsigned size, unsigned long *out)

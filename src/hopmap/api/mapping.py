@@ -13,4 +13,4 @@ def load(source: str | os.PathLike[str] | None = None) -> Node:
     its content tells which. Without it, the variable HOPMAP_INPUT names one, or else the live machine is
     read. Raises InputError.
     """
-    return loading.load(source)
+    return loading.load(source, evidence=True)

@@ -1,41 +1,149 @@
 """Judging a node."""
 
-from collections.abc import Callable
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 
-from hopmap.diagnosis import diagnose
+from msgspec.structs import replace
+
+from hopmap import loading
+from hopmap.diagnosis import channels
+from hopmap.diagnosis.doctor import diagnose, ignoring
+from hopmap.diagnosis.findings import worst_first
+from hopmap.diagnosis.link_errors import risen_since
 from hopmap.errors import InputError, UnavailableError
+from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Checkup, Finding, Measurement
+from hopmap.model.unknown import Unknown, known
+from hopmap.model.visibility import VARIABLES
 
 _PASSES = 9
+Progress = Callable[[int, int, str], None]
+Path = str | os.PathLike[str]
 
 
-def doctor(node: Node) -> tuple[Finding, ...]:
-    """Return at least one finding for every rule, worst first. Nothing is measured or changed."""
-    return diagnose(node)
+def _rules(names: Iterable[str]) -> set[str]:
+    names = [names] if isinstance(names, str) else list(names)
+    if not names:
+        return set()
+    from hopmap.diagnosis.rulebook import rule_named
+
+    return {rule_named(name) for given in names for name in given.split(",")}
 
 
-def check(
-    node: Node, *, measure: bool = True, progress: Callable[[int, int, str], None] | None = None
-) -> Checkup:
-    """Measure a node briefly, if it is this machine and can be measured, and judge it."""
-    if node.origin.format != "live":
-        return Checkup(node, (), diagnose(node), "the input is a saved node, not this machine")
-    if not measure:
-        return Checkup(node, (), diagnose(node), "measuring was turned off")
-    from hopmap.benchmarks import loaded_links, memory
+def _taken_at(node: Node) -> float | None:
+    try:
+        return (
+            time.time()
+            if node.origin.format == "live"
+            else datetime.fromisoformat(node.origin.captured_at or "").timestamp()
+        )
+    except ValueError:
+        return None
+
+
+def _prepared(node: Node, baseline: Node | None, dmidecode: Path | None) -> Node:
+    """Add what the user supplies to what the node says."""
+    variables = tuple(
+        (name, os.environ[name]) for name in (*VARIABLES, "CUDA_DEVICE_ORDER") if name in os.environ
+    )
+    if isinstance(node.allowed.environment, Unknown) and variables:  # as for `gpus`: a tree holds none
+        node = replace(node, allowed=replace(node.allowed, environment=variables))
+    if dmidecode is not None:
+        from hopmap.discovery.examination import without_evidence
+        from hopmap.loading.dimms import read_dmidecode
+
+        evidence = known(node.evidence) or without_evidence(node)
+        node = replace(node, evidence=replace(evidence, dimms=read_dmidecode(os.fspath(dmidecode))))
+    # Counters compare only on one machine, and a pseudonym does not tell.
+    if (
+        baseline
+        and known(node.system.host)
+        and baseline.system.host == node.system.host
+        and not node.origin.redacted
+    ):
+        then, now = _taken_at(baseline), _taken_at(node)
+        if then and now and now > then:
+            node = risen_since(baseline, node, now - then)
+    return node
+
+
+def _under_load(node: Node, progress: Progress | None) -> tuple[Node, DeviceRun]:
+    """Copy to and from each GPU, and return the node as it was meanwhile."""
+    from hopmap.benchmarks import loaded_links
     from hopmap.benchmarks.host import Host
     from hopmap.diagnosis.explanations import explain
 
-    host = Host(node)
+    before = loading.load_live(evidence=True) if node.gpus else node
+    start = time.monotonic()
+    copies, loaded = loaded_links.measure(Host(node), progress)
+    if copies.results and (old := known(loaded.evidence)):
+        after = known(
+            risen_since(before, loading.load_live(evidence=True), time.monotonic() - start).evidence
+        )
+        if after and any(tally.rise for own in after.functions.values() for tally in own.errors):
+            loaded = replace(loaded, evidence=replace(old, functions=after.functions))
+    return loaded, explain(loaded, copies)
+
+
+def _finish(findings: Sequence[Finding], ignored: set[str]) -> tuple[Finding, ...]:
+    return worst_first(ignoring(findings, ignored))
+
+
+def doctor(
+    node: Node,
+    *,
+    load: bool = False,
+    baseline: Node | None = None,
+    dmidecode: Path | None = None,
+    ignore: Iterable[str] = (),
+    progress: Progress | None = None,
+) -> tuple[Finding, ...]:
+    """Return at least one finding for every rule, worst first. Nothing is changed.
+
+    `load` copies briefly to and from each idle GPU, which tells an idle link from a stuck one. `baseline` is the
+    node as it should be. `dmidecode` names a file of that program's output. The rules in `ignore` raise no alarm.
+    Raises InputError.
+    """
+    ignored = _rules(ignore)
+    if load and node.origin.format != "live":
+        raise InputError("a load can only be put on this machine: leave out the input, or the load")
+    node, copies = _prepared(node, baseline, dmidecode), None
+    if load:
+        node, copies = _under_load(node, progress)
+    return _finish(diagnose(node, (), copies, baseline), ignored)
+
+
+def check(
+    node: Node,
+    *,
+    measure: bool = True,
+    baseline: Node | None = None,
+    dmidecode: Path | None = None,
+    ignore: Iterable[str] = (),
+    progress: Progress | None = None,
+) -> Checkup:
+    """Measure a node briefly, if it is this machine and can be measured, and judge it as `doctor` does."""
+    ignored, node = _rules(ignore), _prepared(node, baseline, dmidecode)
     results: tuple[Measurement, ...] = ()
-    unmeasured = None
-    try:
-        results = memory.run(host, memory.quick_plan(host), _PASSES, progress)
-    except UnavailableError as error:
-        unmeasured = str(error)
-    except InputError:  # the size, which is half of what is free, is too small to measure
-        unmeasured = "there is too little free memory"
-    copies, loaded = loaded_links.measure(host, progress)
-    copies = explain(loaded, copies)
-    return Checkup(node, results, diagnose(loaded, results, copies), unmeasured, copies)
+    loaded, copies, unmeasured = node, None, None
+    if node.origin.format != "live":
+        unmeasured = "the input is a saved node, not this machine"
+    elif not measure:
+        unmeasured = "measuring was turned off"
+    else:
+        from hopmap.benchmarks import memory
+        from hopmap.benchmarks.host import Host
+
+        host = Host(node)
+        try:
+            results = memory.run(host, memory.quick_plan(host), _PASSES, progress)
+        except UnavailableError as error:
+            unmeasured = str(error)
+        except InputError:  # the size, which is half of what is free, is too small to measure
+            unmeasured = "there is too little free memory"
+        loaded, copies = _under_load(node, progress)
+    findings = _finish(diagnose(loaded, results, copies, baseline), ignored)
+    return Checkup(node, results, findings, unmeasured, copies or DeviceRun(), channels.peak(node))

@@ -3,6 +3,7 @@
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.report.audit_json import audit_document
 from hopmap.report.audit_text import audit_lines
@@ -20,7 +21,7 @@ def command(pids: tuple[int, ...], source: str | None, as_json: bool, everything
     It shows each rank's cores, threads, memory, GPUs and nearest NIC, what is wrong, and a launch line that
     mends it. Without PIDs it finds the ranks by their launcher's variables. It changes nothing.
     """
-    node = hopmap.load(source)
+    node = loading.load(source)
     audit = hopmap.audit(node, pids)
     if as_json:
         output.print_json(audit_document(node, audit))

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import bench_devices, options, output
 from hopmap.cli.bench_output import common_options, names, run
 from hopmap.model.cpusets import parse_list
@@ -45,7 +46,7 @@ def command(context: click.Context, listing: bool, as_json: bool) -> int:
     if not context.invoked_subcommand:
         if not listing:
             raise click.UsageError("name a benchmark, or give --list.")
-        found = hopmap.bench_devices(hopmap.load())
+        found = hopmap.bench_devices(loading.load())
         if as_json:
             output.print_json(run_document(found))
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.comparison.runs import compare
 from hopmap.errors import InputError
@@ -49,7 +49,7 @@ def run(
         save in ("", "-") or os.path.isdir(save) or not os.path.isdir(os.path.dirname(save) or ".")
     ):
         raise InputError(f"cannot save to {save!r}: name a file in a folder that exists")
-    node = hopmap.load(source)
+    node = loading.load(source)
     with output.progress() as progress:
         found = measure(node, progress=progress, **{k: v for k, v in given.items() if v is not None})
     on_devices = isinstance(found, DeviceRun)

@@ -5,6 +5,9 @@ from msgspec.structs import replace
 
 import hopmap
 from hopmap.cli import options, output
+from hopmap.errors import InputError
+from hopmap.model import wording
+from hopmap.model.unknown import known
 from hopmap.report.bench_text import bench_lines
 from hopmap.report.device_text import run_lines
 from hopmap.report.findings_text import findings_lines
@@ -13,27 +16,55 @@ from hopmap.report.results_json import check_document
 from hopmap.report.text import wrap
 
 
+def _page(checkup: "hopmap.Checkup") -> bytes:
+    from hopmap.report.html.check import check_page
+
+    try:
+        plan: hopmap.Plan | str = hopmap.place(checkup.node)
+    except hopmap.HopmapError as error:
+        plan = str(error)
+    return check_page(checkup, plan).encode(errors="backslashreplace")
+
+
 @click.command("check")
 @options.input_option
 @options.json_option
 @options.all_option
 @options.fail_on_option
 @click.option("--no-measure", is_flag=True, help="Leave out the measurement, as on a busy node.")
-def command(source: str | None, as_json: bool, everything: bool, fail_on: str, no_measure: bool) -> int:
+@options.verdict_options
+@click.option("--html", metavar="FILE", help="Also write the report as one page that works offline.")
+def command(
+    source: str | None, as_json: bool, everything: bool, fail_on: str, no_measure: bool, baseline: str | None,
+    dmidecode: str | None, ignore: tuple[str, ...], html: str | None,
+) -> int:  # fmt: skip
     """Map this node, measure it briefly and give a verdict."""
-    node = hopmap.load(source)
-    if not as_json:
+    if html == "-" and as_json:
+        raise InputError("standard output can take the page or the JSON, not both: give --html a file")
+    node, before = hopmap.load(source), None if baseline is None else hopmap.load(baseline)
+    if not as_json and html != "-":
         output.print_lines(map_lines(node))
     with output.progress() as progress:
-        checkup = hopmap.check(node, measure=not no_measure, progress=progress)
+        checkup = hopmap.check(
+            node,
+            measure=not no_measure,
+            baseline=before,
+            dmidecode=dmidecode,
+            ignore=ignore,
+            progress=progress,
+        )
     if as_json:
         output.print_json(check_document(checkup))
-    else:
+    elif html != "-":
         skipped = ["", *wrap(f"Not measured: {checkup.unmeasured}.", "")] if checkup.unmeasured else []
+        peaks = filter(None, [known(checkup.memory_peak_bytes_per_s)])
         output.print_lines(
             skipped
             + bench_lines(checkup.results)
+            + [f"  The filled memory channels peak at {wording.rate(peak)}." for peak in peaks]
             + run_lines(replace(checkup.copies, skipped=()))
             + findings_lines(checkup.findings, everything)
         )
+    if html is not None:
+        output.save(html, _page(checkup), source)
     return options.exit_status(checkup.findings, fail_on)

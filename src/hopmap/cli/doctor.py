@@ -4,25 +4,50 @@ import click
 
 import hopmap
 from hopmap.cli import options, output
-from hopmap.report.findings_text import findings_lines
+from hopmap.report.findings_text import brief_line, findings_lines
 from hopmap.report.map_text import title_lines
 from hopmap.report.results_json import doctor_document
+
+
+def _explain(name: str, as_json: bool) -> None:
+    from hopmap.diagnosis.rulebook import rule_named, rulebook
+    from hopmap.report.rules_text import rules_document, rules_lines
+
+    entries = rulebook() if name.lower() == "all" else {rule_named(name): rulebook()[rule_named(name)]}
+    output.print_json(rules_document(entries)) if as_json else output.print_lines(rules_lines(entries))
 
 
 @click.command("doctor")
 @options.input_option
 @options.json_option
 @options.all_option
+@click.option("--brief", is_flag=True, help="Print one line, such as a scheduler takes for a drain reason.")
 @options.fail_on_option
-def command(source: str | None, as_json: bool, everything: bool, fail_on: str) -> int:
+@click.option(
+    "--load", is_flag=True, help="Copy to each idle GPU for a second, to tell an idle link from a stuck one."
+)
+@options.verdict_options
+@click.option("--explain", metavar="RULE", help="Say what a rule looks for, or list them with 'all'.")
+def command(
+    source: str | None, as_json: bool, everything: bool, brief: bool, fail_on: str, load: bool, baseline: str | None,
+    dmidecode: str | None, ignore: tuple[str, ...], explain: str | None,
+) -> int:  # fmt: skip
     """Say what is wrong, what it costs and what to do.
 
-    It measures nothing and changes nothing. What cannot be checked is listed, never passed.
+    It needs no configuration and changes nothing. What cannot be checked is listed, never passed.
     """
-    node = hopmap.load(source)
-    findings = hopmap.doctor(node)
+    if explain is not None:
+        _explain(explain, as_json)
+        return 0
+    node, before = hopmap.load(source), None if baseline is None else hopmap.load(baseline)
+    with output.progress() as progress:
+        findings = hopmap.doctor(
+            node, load=load, baseline=before, dmidecode=dmidecode, ignore=ignore, progress=progress
+        )
     if as_json:
         output.print_json(doctor_document(node, findings))
     else:
-        output.print_lines(title_lines(node) + findings_lines(findings, everything))
+        output.print_lines(
+            [brief_line(findings)] if brief else title_lines(node) + findings_lines(findings, everything)
+        )
     return options.exit_status(findings, fail_on)

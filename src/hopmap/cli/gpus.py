@@ -3,6 +3,7 @@
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.report.gpus_text import gpus_lines
 from hopmap.report.results_json import gpus_document
@@ -16,7 +17,7 @@ def command(source: str | None, as_json: bool) -> None:
 
     It lists every name of each GPU, and follows the device cgroup and the visibility variables step by step.
     """
-    node = hopmap.load(source)
+    node = loading.load(source)
     seen = hopmap.gpus(node)
     if as_json:
         output.print_json(gpus_document(node, seen))

@@ -2,7 +2,7 @@
 
 import click
 
-import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.model.node import Node
 
@@ -55,7 +55,7 @@ def command(source: str | None, as_json: bool, form: str | None, path: str) -> N
     """Show what is connected to what, and at which rates."""
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json contradicts --format {form}: give one of them.")
-    node = hopmap.load(source)
+    node = loading.load(source)
     ending = path.rpartition(".")[2].lower()
     form = "json" if as_json else form or (ending if ending in ("json", "svg", "dot") else "text")
     if (form, path) == ("text", "-"):

@@ -28,6 +28,22 @@ fail_on_option = click.option(
 )
 
 
+def verdict_options(command: _Command) -> _Command:
+    for option in (
+        click.option(
+            "--ignore", multiple=True, metavar="RULE", help="Raise no alarm for this rule. May be repeated."
+        ),
+        click.option(
+            "--dmidecode", metavar="FILE", help="dmidecode's output, for the memory channels without root."
+        ),
+        click.option(
+            "--baseline", metavar="SNAPSHOT", help="The node as it should be, to catch what is gone."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 _SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 

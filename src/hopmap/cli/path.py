@@ -3,6 +3,7 @@
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.report.path_text import path_lines
 from hopmap.report.results_json import path_document
@@ -23,7 +24,7 @@ def command(a: str, b: str, measured: str | None, source: str | None, as_json: b
     A and B are NUMA nodes (numa0), CPUs (cpu5), GPUs (gpu1), partitions (gpu1.2), NICs (mlx5_0) or PCI
     addresses. GPUs are numbered in PCI address order, as by nvidia-smi and amd-smi.
     """
-    node = hopmap.load(source)
+    node = loading.load(source)
     route = hopmap.path(node, a, b, measured=measured)
     if as_json:
         output.print_json(path_document(node, route))

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.placement.request import MAX_RANKS, MPI_LIBRARIES, NETWORK_STACKS, ORDERS, PARTITION_MODES
 
@@ -71,7 +72,7 @@ def command(
     """
     if kind is None and (program or path != "-"):
         raise click.UsageError("A program and -o need --emit. To run a program, use hopmap-exec.")
-    node = hopmap.load(source)
+    node = loading.load(source)
     plan = hopmap.place(node, **wishes)
     text = None
     if kind:

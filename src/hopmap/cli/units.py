@@ -5,6 +5,7 @@ import sys
 import click
 
 import hopmap
+from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.results import Outcome
@@ -46,7 +47,7 @@ def command(
     if header:
         output.write(hopmap.unit_header().encode())
         return 0
-    node = hopmap.load(source)
+    node = loading.load(source)
     with output.progress() as progress:
         run = hopmap.units(
             node, backend=backend, device=device, groups=groups, only=only,

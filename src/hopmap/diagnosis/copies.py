@@ -1,15 +1,23 @@
 """Rules about the copies that `hopmap check` makes to and from each GPU."""
 
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from hopmap.diagnosis.ceilings import route_of
 from hopmap.diagnosis.explanations import LARGE_BYTES
 from hopmap.diagnosis.findings import Case
 from hopmap.diagnosis.measured import judge
-from hopmap.model.device_results import DeviceRun
-from hopmap.model.results import Outcome
+from hopmap.model import wording
+from hopmap.model.device_results import DeviceMeasurement, DeviceRun
+from hopmap.model.results import Finding, Outcome
 from hopmap.model.unknown import known
 from hopmap.routing.router import Router
+
+_SIBLINGS, _SIBLING_SHARE = 3, 0.85
+_LINK_RULES = ("pcie-width", "pcie-speed", "link-errors")
+_REMEASURE = "Run hopmap bench copy --device {} on a quiet node."
 
 
 def check_verified(run: DeviceRun) -> Iterator[Case]:
@@ -25,11 +33,71 @@ def check_verified(run: DeviceRun) -> Iterator[Case]:
             yield Case(Outcome.FAIL, "a copy delivered wrong data", subjects, evidence, remedy)
 
 
+def _against_siblings(router: Router, run: DeviceRun) -> Iterator[Case]:
+    """Flag a GPU that is in the healthy range, but well under others of its model on equal links."""
+    devices, models = {d.id: d for d in run.devices}, {gpu.id: gpu.device_id for gpu in router.node.gpus}
+    groups: dict[tuple[object, ...], dict[str, float]] = {}
+    for result in run.results:
+        name, route = known(devices[result.device].gpu), route_of(router, result, devices[result.device])
+        rate = result.best_bytes_per_s
+        if (
+            name
+            and route
+            and rate
+            and not _is_excused(result)
+            and judge(router.node, route, rate).outcome != Outcome.WARN
+        ):
+            key = (
+                result.test,
+                result.size_bytes,
+                models.get(name.partition(".")[0]),
+                route.upper_bound_bytes_per_s,
+            )
+            groups.setdefault(key, {})[name] = rate
+    for (test, *_), rates in groups.items():
+        usual = statistics.median(rates.values())
+        for name, rate in rates.items() if len(rates) >= _SIBLINGS else ():
+            if rate < usual * _SIBLING_SHARE:
+                message = f"{test} at {wording.rate(rate)} is {1 - rate / usual:.0%} under its siblings"
+                evidence = (
+                    f"{name}: {wording.rate(rate)}; the median of {len(rates)} GPUs: {wording.rate(usual)}",
+                )
+                yield Case(Outcome.WARN, message, (name,), evidence, _REMEASURE.format(name))
+
+
+def _is_excused(result: DeviceMeasurement) -> bool:
+    """A far buffer, or a rate above the ceiling, is no fault of the hardware."""
+    return any(explanation.cause in ("remote-numa", "too-fast") for explanation in result.explanations)
+
+
+def fold_into_links(findings: Sequence[Finding], run: DeviceRun) -> list[Finding]:
+    """A link at fault explains the copies that crossed it, so it quotes them and they raise no alarm of their own."""
+    gpus = {device.id: str(device.gpu).partition(".")[0] for device in run.devices}
+    faulty = [f for f in findings if f.rule in _LINK_RULES and f.outcome in (Outcome.WARN, Outcome.FAIL)]
+    explained, folded = {subject for finding in faulty for subject in finding.subjects}, []
+    for finding in findings:
+        if finding in faulty:
+            rates = tuple(
+                f"measured {r.source} to {r.destination}: {wording.rate(r.best_bytes_per_s)}"
+                for r in run.results
+                if r.best_bytes_per_s and gpus[r.device] in finding.subjects
+            )
+            folded.append(replace(finding, evidence=(*finding.evidence[:1], *rates, *finding.evidence[1:])))
+        elif finding.rule == "measured-rate" and finding.subjects and finding.outcome != Outcome.NOT_CHECKED:
+            left = tuple(name for name in finding.subjects if name.partition(".")[0] not in explained)
+            folded += [replace(finding, subjects=left)] * bool(left)
+        else:
+            folded.append(finding)
+    return folded
+
+
 def check_rates(router: Router, run: DeviceRun) -> Iterator[Case]:
     """Judge each copy's best pass, since other load can only slow one down."""
     devices = {device.id: device for device in run.devices}
     for gap in run.skipped:
         yield Case(Outcome.NOT_CHECKED, f"not measured: {gap.unknown.reason}", (gap.subject.split()[-1],))
+    yield from _against_siblings(router, run)
+    said: dict[tuple[tuple[str, ...], Outcome], str] = {}
     for result in run.results:
         device = devices[result.device]
         subjects, route = (known(device.gpu) or device.id,), route_of(router, result, device)
@@ -54,10 +122,7 @@ def check_rates(router: Router, run: DeviceRun) -> Iterator[Case]:
                 Outcome.NOT_CHECKED, "no healthy range is known for copies on its path", subjects, evidence
             )
         else:
-            # A far buffer, or a rate above the ceiling, is no fault of the hardware.
-            excused = any(e.cause in ("remote-numa", "too-fast") for e in result.explanations)
-            remedy = (
-                f"Run hopmap bench copy --device {subjects[0]} on a quiet node, and see the link findings."
-            )
-            outcome = Outcome.NOTE if excused else found.outcome
-            yield Case(outcome, f"{result.test} at {found.message}", subjects, evidence, remedy)
+            outcome = Outcome.NOTE if _is_excused(result) else found.outcome
+            remedy = _REMEASURE.format(subjects[0])
+            message = said.setdefault((subjects, outcome), f"{result.test} at {found.message}")  # one cause
+            yield Case(outcome, message, subjects, evidence, remedy)

@@ -17,6 +17,7 @@ class Case(Struct, frozen=True):
     subjects: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
     remedy: str | None = None
+    links: tuple[tuple[str, str], ...] = ()
 
 
 def fold(rule: str, cases: Iterable[Case]) -> Iterator[Finding]:
@@ -37,7 +38,13 @@ def fold(rule: str, cases: Iterable[Case]) -> Iterator[Finding]:
         if group:
             subjects = tuple(dict.fromkeys(subject for case in group for subject in case.subjects))
             evidence = tuple(dict.fromkeys(line for case in group for line in case.evidence))
-            yield Finding(rule, outcome, subjects, message, evidence, remedy)
+            links = tuple(dict.fromkeys(link for case in group for link in case.links))
+            yield Finding(rule, outcome, subjects, message, evidence, remedy, links)
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    order = list(Outcome)
+    return tuple(sorted(findings, key=lambda finding: order.index(finding.outcome)))
 
 
 def not_checked(node: Node, subjects: tuple[str, ...], what: str, reason: Unknown) -> Case:
@@ -45,6 +52,8 @@ def not_checked(node: Node, subjects: tuple[str, ...], what: str, reason: Unknow
     remedy = None
     if reason.why == Why.ASLEEP:
         remedy = "Run hopmap again while the device is in use."
+    elif reason.detail == "needs root":
+        remedy = "Run hopmap as root on the node."
     elif reason.why == Why.DENIED:
         remedy = "Run hopmap as a user who may read the file, outside any job or container."
     elif reason.why == Why.PLACEHOLDER:

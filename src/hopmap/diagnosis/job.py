@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from hopmap.diagnosis import job_cpus, job_gpus, job_memory
-from hopmap.diagnosis.findings import Case, fold
-from hopmap.model.job import ApuMemory, Job
+from hopmap.diagnosis.findings import Case, fold, worst_first
+from hopmap.model.evidence import ApuMemory
+from hopmap.model.job import Job
 from hopmap.model.node import Node
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.unknown import Unknown
@@ -47,5 +48,4 @@ def judge(
         cases = [case for job in jobs for case in check(node, job)]
         findings += fold(rule, cases or [Case(Outcome.NOT_CHECKED, "there is no rank to look at")])
     findings += fold("apu-memory", job_memory.check_apus(node, apus, ranks))
-    order = list(Outcome)
-    return tuple(sorted(findings, key=lambda finding: order.index(finding.outcome)))
+    return worst_first(findings)

@@ -6,7 +6,8 @@ from hopmap.diagnosis.findings import Case
 from hopmap.diagnosis.job_cpus import cpus_evidence, unread
 from hopmap.diagnosis.job_gpus import physical
 from hopmap.model.cpusets import format_list
-from hopmap.model.job import ApuMemory, Job, Pages, RunningRank
+from hopmap.model.evidence import ApuMemory
+from hopmap.model.job import Job, Pages, RunningRank
 from hopmap.model.node import Cpus, MemoryKind, Node, Numa
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, known

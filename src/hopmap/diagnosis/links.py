@@ -19,7 +19,7 @@ _HOST_WORDS = {
     LinkKind.C2C: "NVLink-C2C",
     LinkKind.NVLINK: "NVLink",
 }
-_UNDER_LOAD = "Run hopmap doctor again while a copy to or from the GPU is running."
+_UNDER_LOAD = "Run hopmap doctor --load, or run it again while a copy to or from the GPU is running."
 
 
 class _Subject(Struct, frozen=True):
@@ -54,7 +54,8 @@ class _Subject(Struct, frozen=True):
             if gpu.copying or known(gpu.busy_percent) is not None
         ]
         lines = (evidence, *loads) if outcome != Outcome.PASS else (evidence,)
-        return Case(outcome, message, self.users, lines, remedy)
+        links = () if outcome == Outcome.PASS else ((self.link.a, self.link.b),)
+        return Case(outcome, message, self.users, lines, remedy, links)
 
     @property
     def serious(self) -> Outcome:

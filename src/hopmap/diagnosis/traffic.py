@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from hopmap.diagnosis.findings import Case, fold
 from hopmap.model import wording
+from hopmap.model.node import Link
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.traffic import ErrorCount, LinkTraffic
 from hopmap.model.unknown import first_known, known
@@ -14,6 +15,38 @@ _REPLAYS_PER_GT = 0.06  # a minute, for each lane: DCGM's limit (modules/health/
 _CRC_PER_MINUTE = 100 * 60  # DCGM's limit for NVLink
 _RESEAT = "Drain the node, and reseat the card and its riser or cable. If that does not help, replace it."
 _CABLE = "Check the cable, the transceiver and the switch's port."
+
+
+def _replay_limit(link: Link) -> int | None:
+    """Return the replays in a minute that a healthy link may have. An idle link counts at its full rate."""
+    speed, width = (
+        known(first_known(link.max_speed, link.speed)),
+        known(first_known(link.max_width, link.width)),
+    )
+    return math.ceil(_REPLAYS_PER_GT * speed * width) if speed and width else None
+
+
+def rising_errors(
+    kind: str, name: str, a_minute: float, link: Link | None, subjects: tuple[str, ...], evidence: str
+) -> Iterator[Case]:
+    """Judge a counter that rose. `link` is the map's, if it has one."""
+    outcome, remedy = Outcome.WARN, _RESEAT
+    match kind, name:
+        case "pcie", "replays" if link and (limit := _replay_limit(link)) and a_minute > limit:
+            message = f"the PCIe link replays more than the {limit} packets a minute that are normal for it"
+        case "pcie", "nonfatal" | "fatal":
+            outcome = Outcome.FAIL if name == "fatal" else Outcome.WARN
+            message = f"the PCIe link has new uncorrectable errors ({name})"
+            remedy = f"Look for AER lines in the kernel log. {_RESEAT}"
+        case "nvlink" | "c2c", "crc" if a_minute > _CRC_PER_MINUTE:
+            message = "the link has more than 100 CRC errors a second"
+        case "nvlink", "recoveries":
+            message = "the link failed and had to be recovered"
+        case "network", "link_downed":
+            message, remedy = "the port lost its link", _CABLE
+        case _:
+            return
+    yield Case(outcome, message, subjects, (evidence,), remedy, ((link.a, link.b),) if link else ())
 
 
 class Judge:
@@ -37,46 +70,10 @@ class Judge:
         own = self._links.get((link.a, link.b))
         return tuple(self._router.users(own)) or (link.id,) if own else (link.id,)
 
-    def replay_limit(self, link: LinkTraffic) -> int | None:
-        """Return the replays in a minute that a healthy link may have. An idle link counts at its full rate."""
-        own = self._links.get((link.a, link.b))
-        speed = own and known(first_known(own.max_speed, own.speed))
-        width = own and known(first_known(own.max_width, own.width))
-        return math.ceil(_REPLAYS_PER_GT * speed * width) if speed and width else None
-
     def _errors(self, link: LinkTraffic, count: ErrorCount) -> Iterator[Case]:
-        subjects = self.subjects(link)
-        evidence = (f"{link.id}: {count.name} rose by {count.last_minute} within a minute",)
-        match link.kind, count.name:
-            case "pcie", "replays" if (limit := self.replay_limit(link)) and count.last_minute > limit:
-                message = (
-                    f"the PCIe link replays more than the {limit} packets a minute that are normal for it"
-                )
-                yield Case(Outcome.WARN, message, subjects, evidence, _RESEAT)
-            case "pcie", "nonfatal" | "fatal":
-                outcome = Outcome.FAIL if count.name == "fatal" else Outcome.WARN
-                remedy = f"Look for AER lines in the kernel log. {_RESEAT}"
-                yield Case(
-                    outcome,
-                    f"the PCIe link has new uncorrectable errors ({count.name})",
-                    subjects,
-                    evidence,
-                    remedy,
-                )
-            case "nvlink" | "c2c", "crc" if count.last_minute > _CRC_PER_MINUTE:
-                yield Case(
-                    Outcome.WARN,
-                    "the link has more than 100 CRC errors a second",
-                    subjects,
-                    evidence,
-                    _RESEAT,
-                )
-            case "nvlink", "recoveries":
-                yield Case(
-                    Outcome.WARN, "the link failed and had to be recovered", subjects, evidence, _RESEAT
-                )
-            case "network", "link_downed":
-                yield Case(Outcome.WARN, "the port lost its link", subjects, evidence, _CABLE)
+        evidence = f"{link.id}: {count.name} rose by {count.last_minute} within a minute"
+        own = self._links.get((link.a, link.b))
+        return rising_errors(link.kind, count.name, count.last_minute, own, self.subjects(link), evidence)
 
     def _state(self, link: LinkTraffic) -> Iterator[Case]:
         if link.kind == "network" and known(link.ceiling) is None:

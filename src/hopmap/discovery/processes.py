@@ -11,7 +11,8 @@ from hopmap.discovery.numa import parse_meminfo
 from hopmap.discovery.reader import Reader
 from hopmap.discovery.system import parse_fields
 from hopmap.model.cpusets import parse_list
-from hopmap.model.job import ApuMemory, Pages, Process, Thread
+from hopmap.model.evidence import ApuMemory
+from hopmap.model.job import Pages, Process, Thread
 from hopmap.model.node import Node
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 from hopmap.model.visibility import VARIABLES

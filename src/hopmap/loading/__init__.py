@@ -41,12 +41,25 @@ def open_input(given: Input) -> Source | Node:
     return open_file(name)
 
 
-def load(given: Input = None) -> Node:
-    """Map a machine."""
+def load(given: Input = None, evidence: bool = False) -> Node:
+    """Map a machine. `evidence` adds what the rules need."""
     opened = open_input(given)
-    if isinstance(opened, Node):
-        return opened
+    return opened if isinstance(opened, Node) else _map(opened, evidence)
+
+
+def load_live(evidence: bool = False) -> Node:
+    """Map this machine, whatever HOPMAP_INPUT says."""
+    from hopmap.source.live import LiveSource
+
+    return _map(LiveSource(), evidence)
+
+
+def _map(source: Source, evidence: bool) -> Node:
     try:
-        return with_deadline(opened, discover)
+        if evidence:
+            from hopmap.discovery.examination import examine
+
+            return with_deadline(source, examine)
+        return with_deadline(source, discover)
     finally:
-        opened.close()
+        source.close()

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from hopmap.discovery import discover
-from hopmap.discovery.evidence import read_evidence
+from hopmap.discovery.examination import examine
+from hopmap.discovery.extras import read_extras
 from hopmap.discovery.reader import Reader
 from hopmap.errors import HopmapError
 from hopmap.source.deadline import with_deadline
@@ -17,9 +17,9 @@ from hopmap.source.snapshot import Recorder, Snapshot
 
 def _record(source: Source) -> Snapshot:
     recorder = Recorder(source)
-    read_evidence(Reader(recorder))
+    read_extras(Reader(recorder))
     try:
-        discover(recorder)
+        examine(recorder)
     except HopmapError:
         raise
     except Exception:  # a machine that breaks discovery is the very one whose snapshot is wanted

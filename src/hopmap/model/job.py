@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hopmap.model.evidence import ApuMemory
 from hopmap.model.node import Cpus
 from hopmap.model.results import Finding
 from hopmap.model.unknown import Gap, Maybe, Unknown
@@ -80,17 +81,6 @@ class Job(Struct, frozen=True):
     ranks: tuple[RunningRank, ...]
     whole: bool
     launch_line: Maybe[str] | None = None
-
-
-class ApuMemory(Struct, frozen=True):
-    """The memory that an APU's cores and GPU share. `cached_bytes` includes `shared_bytes`, which holds RAM disks."""
-
-    gpu: str
-    numa: int
-    size_bytes: Maybe[int]
-    free_bytes: Maybe[int]
-    cached_bytes: Maybe[int]
-    shared_bytes: Maybe[int]
 
 
 class Audit(Struct, frozen=True):

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hopmap.model.evidence import Evidence
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 
 UNSET = Unknown(Why.NOT_IN_FORMAT, "input")
@@ -338,7 +339,7 @@ class View(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
-    """One whole machine. Only `allowed` depends on who is looking."""
+    """One whole machine. Only `allowed` depends on who is looking. `evidence` is for the rules, and is not public."""
 
     origin: Origin
     system: System
@@ -355,6 +356,7 @@ class Node(Struct, frozen=True):
     peer_reports: tuple[PeerReport, ...]
     allowed: View
     gaps: tuple[Gap, ...]
+    evidence: Maybe[Evidence] = UNSET
 
     def gap(self, subject: str) -> Unknown | None:
         """Return why something is not known, if the map has a gap on that subject."""

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hopmap.model.device_results import DeviceRun
-from hopmap.model.node import Link, LinkKind, Node, PeerReport, Rate
+from hopmap.model.node import UNSET, Link, LinkKind, Node, PeerReport, Rate
 from hopmap.model.unknown import Gap, Maybe
 
 
@@ -32,7 +32,10 @@ class Outcome(StrEnum):
 
 
 class Finding(Struct, frozen=True):
-    """What one rule says about some devices. `evidence` gives each value read, with its source."""
+    """What one rule says about some devices.
+
+    `evidence` gives each value read, with its source. `links` are the ends of the map's links that are at fault.
+    """
 
     rule: str
     outcome: Outcome
@@ -40,6 +43,7 @@ class Finding(Struct, frozen=True):
     message: str
     evidence: tuple[str, ...] = ()
     remedy: str | None = None
+    links: tuple[tuple[str, str], ...] = ()
 
 
 class Route(Struct, frozen=True):
@@ -101,7 +105,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
 class Checkup(Struct, frozen=True):
     """The map, a short measurement and the findings. `unmeasured` says why host memory has no results.
 
-    `copies` are those to and from each GPU.
+    `copies` are those to and from each GPU. `memory_peak_bytes_per_s` is what the filled channels can carry.
     """
 
     node: Node
@@ -109,6 +113,7 @@ class Checkup(Struct, frozen=True):
     findings: tuple[Finding, ...]
     unmeasured: str | None = None
     copies: DeviceRun = DeviceRun()
+    memory_peak_bytes_per_s: Maybe[float] = UNSET
 
 
 class Difference(Struct, frozen=True):

@@ -168,6 +168,9 @@ def _answer(function: str, args: list[Any]) -> dict[str, Any]:
         if function == "nvmlDeviceGetFieldValues":
             values = [values[0], list(zip(values[1::2], values[2::2], strict=True))]
         call = getattr(pynvml, function, None)  # an older binding lacks newer functions
+        if call and function == "nvmlDeviceGetGpuFabricInfo":
+            call(values[0], ctypes.byref(info := pynvml.c_nvmlGpuFabricInfo_t()))
+            return {"status": 0, "value": _plain(info)}
         return {"status": 0, "value": _plain(call(*values))} if call else {"status": _FUNCTION_NOT_FOUND}
     except pynvml.NVMLError as error:
         return {"status": error.value}

@@ -142,7 +142,7 @@ def find_devices(node: Node, environment: Mapping[str, str], notes: list[str]) -
     total = sum(len(gpu.partitions) for gpu in wanted)
     if len(usable) < total:
         causes = [f"{name}={masks[name]}" for name in VARIABLES if name in masks]
-        causes += ["its cgroup or driver"] * (len(working) < total)
+        causes += ["its cgroup, a driver or a lost GPU"] * (len(working) < total)
         notes.append(
             f"This job has {len(usable) or 'none'} of the {total} GPUs, because of {' and '.join(causes)}."
         )

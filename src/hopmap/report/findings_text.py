@@ -1,11 +1,13 @@
 """Findings as text: the problems first, then what could not be checked, then the verdict."""
 
-from collections import Counter
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from hopmap.model import wording
 from hopmap.model.results import Finding, Outcome
 from hopmap.report.text import heading, styled, wrap
+from hopmap.report.verdict import ALL_CLEAR, verdict
 
 _MAX_EVIDENCE = 3
 _TAGS = {
@@ -35,54 +37,38 @@ def finding_lines(finding: Finding, terse: bool = False, every_reading: bool = F
 
 
 def _unchecked_lines(findings: Sequence[Finding]) -> list[str]:
-    groups: dict[tuple[tuple[str, ...], str], list[str]] = {}
+    """Give the rules that could not be checked, by what it takes to check them."""
+    groups: dict[str, dict[str, None]] = {}
     for finding in findings:
-        message = finding.message.replace("link's width", "link's state").replace(
-            "link's speed", "link's state"
-        )
-        groups.setdefault((finding.subjects, message), []).append(finding.rule)
-    lines = heading("Not checked")
-    for (subjects, message), rules in groups.items():
-        lines += wrap(
-            f"[{', '.join(rules)}] {wording.names(subjects)}{': ' * bool(subjects)}{message}", "  ", "    "
-        )
-    for remedy in dict.fromkeys(finding.remedy for finding in findings if finding.remedy):
-        lines += wrap(remedy, "  do: ")
-    return lines
+        reason = finding.message.rpartition(" (")[2].removesuffix(")")
+        groups.setdefault(finding.remedy or (finding.message if len(reason) < 16 else reason), {})[
+            finding.rule
+        ] = None
+    lines = heading(f"Not checked: {wording.count(len({f.rule for f in findings}), 'rule')} (--all says why)")
+    return lines + [
+        line for how, rules in groups.items() for line in wrap(f"[{', '.join(rules)}] {how}", "  ", "    ")
+    ]
 
 
 def findings_lines(findings: Sequence[Finding], everything: bool = False) -> list[str]:
+    """Without `everything`, a note goes without its readings, and what passed is only counted."""
     loud = [f for f in findings if everything or f.outcome in (Outcome.FAIL, Outcome.WARN, Outcome.NOTE)]
     lines = heading("Findings") if loud else []
     for finding in loud:
-        lines += finding_lines(finding, every_reading=everything)
+        short = finding.outcome == Outcome.NOTE and not everything
+        lines += finding_lines(replace(finding, evidence=()) if short else finding, every_reading=everything)
     if not everything and (unchecked := [f for f in findings if f.outcome == Outcome.NOT_CHECKED]):
         lines += _unchecked_lines(unchecked)
-    return [*lines, "", _verdict(findings)]
+    state, counts = verdict(findings)
+    colour = {"FAIL": "red", "WARN": "yellow", ALL_CLEAR: "green"}.get(state, "bold")
+    first, *rest = wrap(f"Verdict: {state} ({counts})", "", "  ")
+    return [*lines, "", styled(first, colour, len(state) + 9), *rest]
 
 
-def _verdict(findings: Sequence[Finding]) -> str:
-    counts = Counter(finding.outcome for finding in findings)
-    outcomes: dict[str, set[Outcome]] = {}
-    for finding in findings:
-        outcomes.setdefault(finding.rule, set()).add(finding.outcome)
-    passed = sum(found - {Outcome.NOT_APPLICABLE} == {Outcome.PASS} for found in outcomes.values())
-    unchecked = sum(Outcome.NOT_CHECKED in found for found in outcomes.values())
-    idle = sum(found == {Outcome.NOT_APPLICABLE} for found in outcomes.values())
-    nouns = ((Outcome.FAIL, "failure"), (Outcome.WARN, "warning"), (Outcome.NOTE, "note"))
-    words = [wording.count(counts[outcome], noun) for outcome, noun in nouns if counts[outcome]]
-    words.append(f"{wording.count(passed, 'rule')} passed")
-    words += [
-        f"{amount} {state}"
-        for amount, state in ((unchecked, "incomplete"), (idle, "not applicable"))
-        if amount
-    ]
-    if counts[Outcome.FAIL] or counts[Outcome.WARN]:
-        state, colour = ("FAIL", "red") if counts[Outcome.FAIL] else ("WARN", "yellow")
-    elif unchecked and not (counts[Outcome.PASS] or counts[Outcome.NOTE]):
-        state, colour = "nothing could be checked", "bold"
-    elif unchecked:
-        state, colour = "no problem in what could be checked", "bold"
-    else:
-        state, colour = "no problem found", "green"
-    return styled(f"Verdict: {state} ({', '.join(words)})", colour, len(state) + 9)
+def brief_line(findings: Sequence[Finding]) -> str:
+    alarms = (
+        f"{f.rule} {wording.names(f.subjects)}".strip()
+        for f in findings
+        if f.outcome in (Outcome.FAIL, Outcome.WARN)
+    )
+    return ": ".join(filter(None, (verdict(findings)[0], "; ".join(dict.fromkeys(alarms)))))

@@ -8,7 +8,7 @@ from hopmap.report.findings_text import finding_lines
 from hopmap.report.names import KIND_WORDS, link_name
 from hopmap.report.text import origin_lines, rate_text, shorten, styled, table, wrap
 
-_CLASSES = {
+CLASSES = {
     "LOCAL": "the same memory, or the same device",
     "NVL": "over NVLink",
     "XGMI": "over AMD Infinity Fabric",
@@ -26,7 +26,7 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def path_lines(node: Node, route: Route) -> list[str]:
-    kind = "class unknown" if isinstance(route.kind, Unknown) else f"{route.kind}, {_CLASSES[route.kind]}"
+    kind = "class unknown" if isinstance(route.kind, Unknown) else f"{route.kind}, {CLASSES[route.kind]}"
     lines = [styled(f"{route.source} -> {route.destination}: {kind}", "bold"), *origin_lines(node), ""]
     rows = [["hop", "link", "ceiling", "basis", ""]]
     for hop in route.hops:

@@ -92,6 +92,7 @@ def check_document(checkup: Checkup) -> Json:
         "devices": _devices(document, checkup.copies),
         "results": _results(document, [*checkup.results, *checkup.copies.results]),
         "findings": [asdict(finding) for finding in checkup.findings],
+        **document.fields("node", memory_peak_bytes_per_s=checkup.memory_peak_bytes_per_s),
     }
     finished = document.finish("check", body)
     finished["gaps"] += node["gaps"]

@@ -71,6 +71,10 @@ class LiveSource(Source):
         return os.access(path, os.R_OK | os.W_OK, effective_ids=True)
 
     def query(self, library: str, function: str, *args: Any) -> Maybe[Any]:
+        if (library, function) == ("process", "limits"):
+            from hopmap.source.limits import limits
+
+            return limits()
         if library == "process":
             return _PROCESS[function]()
         if library == "perf":

@@ -34,6 +34,7 @@ class Frame(Struct):
 
     seconds: float
     files: dict[str, str | Failure]
+    answers: dict[str, Any] = field(default_factory=dict)
 
 
 class Snapshot(Struct, kw_only=True):
@@ -94,6 +95,7 @@ class Recorder(Source):
         self.origin, self._inner = inner.origin, inner
         self.snapshot = Snapshot(files={}, folders={}, links={}, devices={})
         self._replay = Replay(self.snapshot)
+        self._later: Maybe[Source] | None = None
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> Maybe[bytes]:
         key = _read_key(_name_bytes(path), offset, size)
@@ -127,12 +129,12 @@ class Recorder(Source):
         return answer
 
     def after(self, seconds: float) -> Maybe[Source]:
-        inner = self._inner.after(seconds)
-        if isinstance(inner, Unknown):
-            return inner
-        later = Recorder(inner)
-        self.snapshot.frames.append(Frame(seconds, later.snapshot.files))
-        return later
+        if self._later is None:  # a replay, too, has only one next moment
+            self._later = inner = self._inner.after(seconds)
+            if not isinstance(inner, Unknown):
+                self._later = later = Recorder(inner)
+                self.snapshot.frames.append(Frame(seconds, later.snapshot.files, later.snapshot.answers))
+        return self._later
 
 
 class Replay(Source):
@@ -171,7 +173,9 @@ class Replay(Source):
         if not self._snapshot.frames:
             return Unknown(Why.NOT_CAPTURED, "the snapshot", "it holds no second reading to give a rate")
         frame, *rest = self._snapshot.frames
-        return Replay(replace(self._snapshot, files=frame.files, frames=rest))
+        return Replay(
+            replace(self._snapshot, files=frame.files, answers=frame.answers, unanswered={}, frames=rest)
+        )
 
 
 def encode(snapshot: Snapshot) -> bytes:

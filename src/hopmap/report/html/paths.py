@@ -8,7 +8,7 @@ from hopmap.model.results import Hop, Route
 from hopmap.model.unknown import Unknown, known
 from hopmap.report.matrix_text import main_nics
 from hopmap.report.names import link_name
-from hopmap.report.path_text import _CLASSES
+from hopmap.report.path_text import CLASSES
 from hopmap.report.picture.scene import Scene, Wire, clean
 from hopmap.report.text import rate_text
 from hopmap.routing.endpoints import Endpoint, of_gpu, of_nic, of_numa
@@ -96,7 +96,7 @@ class _Wires:
 
 def _facts(route: Route) -> Iterator[tuple[str, str]]:
     ceiling, expected, bound = route.bytes_per_s, route.expected_bytes_per_s, route.upper_bound_bytes_per_s
-    yield "Class", "unknown" if isinstance(route.kind, Unknown) else f"{route.kind}, {_CLASSES[route.kind]}"
+    yield "Class", "unknown" if isinstance(route.kind, Unknown) else f"{route.kind}, {CLASSES[route.kind]}"
     if not isinstance(ceiling, Unknown):
         yield "Ceiling", f"{wording.rate(ceiling)} one way"
     elif not route.hops:

@@ -1,4 +1,4 @@
-"""Files that a snapshot keeps although a map does not need them, for whoever looks into a problem later.
+"""Files that a snapshot keeps although neither the map nor a rule needs them, for whoever looks into a problem later.
 
 This is an allow-list. Nothing on it identifies a machine beyond what redaction replaces, and reading it
 clears, blocks or wakes nothing.
@@ -10,22 +10,12 @@ from hopmap.model.unknown import known
 from hopmap.source.interface import FRAME_SECONDS
 
 _SYSTEM = (
-    "/proc/cmdline",
-    "/proc/sys/kernel/numa_balancing",
-    "/proc/sys/kernel/perf_event_paranoid",
-    "/proc/sys/vm/compaction_proactiveness",
-    "/proc/sys/vm/compact_unevictable_allowed",
-    "/sys/kernel/mm/transparent_hugepage/enabled",
     "/sys/devices/system/cpu/online",
     "/sys/devices/system/cpu/present",
     "/sys/devices/system/cpu/isolated",
     "/sys/devices/system/cpu/smt/control",
-    "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
-    "/sys/devices/system/cpu/cpu0/cpuidle/state2/disable",
     "/sys/module/amdgpu/initstate",
-    "/sys/module/amdttm/parameters/pages_limit",
     "/sys/module/ttm/parameters/pages_limit",
-    "/sys/module/nvidia_peermem/initstate",
     "/sys/class/dmi/id/sys_vendor",
     "/sys/class/dmi/id/bios_version",
 )
@@ -42,7 +32,7 @@ _AMDGPU_AWAKE = (
 )  # fmt: skip
 
 
-def read_evidence(reader: Reader) -> None:
+def read_extras(reader: Reader) -> None:
     """Read the files, for the recorder below the reader to keep."""
     source = reader.source
     for path in _SYSTEM:

@@ -1,0 +1,120 @@
+"""Runs the rules about a node. rules.toml explains each to users."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from hopmap.diagnosis import (
+    channels,
+    devices,
+    fabrics,
+    gpus,
+    link_errors,
+    links,
+    memory,
+    peer_dma,
+    topology,
+    tuning,
+)
+from hopmap.diagnosis.findings import Case, fold, not_checked
+from hopmap.model.device_results import DeviceRun
+from hopmap.model.node import Node
+from hopmap.model.results import Finding, Measurement, Outcome
+from hopmap.routing.router import Router
+
+# Each rule, with what it says when it has nothing to look at.
+RULES: dict[str, tuple[Callable[[Router], Iterable[Case]], str]] = {
+    "device-lost": (devices.check_lost, "there is no GPU or NIC"),
+    "gpu-driver": (gpus.check_driven, "there is no AMD or NVIDIA GPU for this system to drive"),
+    "pcie-width": (links.check_width, "there is no PCIe link to a GPU or NIC"),
+    "pcie-speed": (links.check_speed, "there is no PCIe link to a GPU or NIC"),
+    "link-errors": (link_errors.check_errors, "there is no PCIe link to a GPU or NIC"),
+    "xgmi-links": (fabrics.check_xgmi, "no GPUs are joined by XGMI"),
+    "nvlinks": (fabrics.check_nvlinks, "there are not several undivided NVIDIA GPUs"),
+    "nvswitch-fabric": (fabrics.check_fabric_manager, "there is no NVSwitch"),
+    "pcie-acs": (peer_dma.check_acs, "no GPU shares a switch with a peer that it reaches over PCIe"),
+    "iommu": (peer_dma.check_iommu, "there is no GPU"),
+    "peer-bar": (peer_dma.check_windows, "no AMD GPUs are peers over PCIe"),
+    "shared-uplink": (topology.check_uplinks, "no two GPUs or fast NICs share an uplink"),
+    "virtual-topology": (topology.check_virtual, "this is no virtual machine with several GPUs"),
+    "locality": (devices.check_locality, "there is no GPU or NIC"),
+    "rdma-path": (topology.check_rdma, "there is no GPU with an RDMA adapter"),
+    "partitions": (gpus.check_partitions, "no GPU has AMD's partition modes"),
+    "gpu-access": (gpus.check_access, "there is no GPU to use"),
+    "gpu-mask": (gpus.check_mask, "there is no GPU to hide"),
+    "gpu-order": (gpus.check_order, "there are not several GPUs to number"),
+    "gpu-distance": (gpus.check_distance, "there is no visible GPU, or only one NUMA node"),
+    "memory-binding": (gpus.check_memory_nodes, "no NUMA node is a GPU's own memory"),
+    "apu-memory": (tuning.check_apu_memory, "there is no MI300A"),
+    "memory-channels": (channels.check_channels, "there are no memory modules"),
+    "numa-balancing": (tuning.check_balancing, "this is no Instinct or Grace node with several NUMA nodes"),
+    "page-settings": (tuning.check_pages, "this is no MI300A or Grace node"),
+    "cpu-power": (tuning.check_power, "this is no bare Grace node, or EPYC with MI300X"),
+    "counters": (tuning.check_counters, "this is no Grace node, and no GPU has XGMI counters"),
+    "hip-last-error": (tuning.check_last_error, "there is no AMD GPU"),
+}
+# Rules about a job or a measurement, and who judges them.
+ELSEWHERE = {
+    **dict.fromkeys(
+        ("shared-cores", "thread-count", "gpu-sharing", "remote-pages"), "hopmap audit, while a job runs"
+    ),
+    **dict.fromkeys(("measured-rate", "memory-rate", "data-verified"), "hopmap check, from its measurements"),
+    **dict.fromkeys(
+        ("zero-copy", "too-fast", "apu-host-writes", "layout", "method"), "hopmap bench, in each result"
+    ),
+    "baseline": "hopmap doctor --baseline SNAPSHOT",
+}
+
+
+def _run(router: Router, rule: str) -> list[Case]:
+    check, otherwise = RULES[rule]
+    cases, unlisted = list(check(router)), router.node.gap("PCI devices")
+    if not cases and unlisted is not None and not router.node.gpus:
+        return [not_checked(router.node, (), "the PCI devices could not be listed", unlisted)]
+    return cases or [Case(Outcome.NOT_APPLICABLE, otherwise)]
+
+
+def diagnose(
+    node: Node,
+    results: Sequence[Measurement] = (),
+    run: DeviceRun | None = None,
+    baseline: Node | None = None,
+) -> list[Finding]:
+    """Return at least one finding for every rule."""
+    router = Router(node)
+    cases = {rule: _run(router, rule) for rule in RULES}
+    cases["data-verified"] = list(memory.check_verified(results))
+    cases["memory-rate"] = list(channels.check_memory_rate(node, results)) if results else []
+    if baseline is not None:
+        from hopmap.diagnosis.baseline import losses
+
+        for rule, case in losses(baseline, node, _fold(cases)):
+            cases.setdefault(rule, []).append(case)
+    if run is None:
+        findings = _fold(cases)
+    else:
+        from hopmap.diagnosis import copies
+
+        cases["data-verified"] += copies.check_verified(run)
+        cases["measured-rate"] = list(copies.check_rates(router, run))
+        findings = copies.fold_into_links(_fold(cases), run)
+    judged = {finding.rule for finding in findings}
+    return findings + [
+        Finding(rule, Outcome.NOT_APPLICABLE, (), f"it is judged by {who}")
+        for rule, who in ELSEWHERE.items()
+        if rule not in judged
+    ]
+
+
+def _fold(cases: dict[str, list[Case]]) -> list[Finding]:
+    return [finding for rule, own in cases.items() for finding in fold(rule, own)]
+
+
+def ignoring(findings: Iterable[Finding], rules: Collection[str]) -> list[Finding]:
+    """An ignored rule still says what it saw, but raises no alarm."""
+    return [
+        replace(finding, outcome=Outcome.NOT_APPLICABLE, message=f"ignored: {finding.message}", links=())
+        if finding.rule in rules
+        else finding
+        for finding in findings
+    ]

@@ -1,0 +1,142 @@
+"""Reads the evidence that the rules need beyond the map. None of these reads wakes or clears anything."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hopmap.discovery import aer, amd_counters, discover, peer_dma, pmu, smbios
+from hopmap.discovery.gpu_metrics import read_metrics
+from hopmap.discovery.nvml import Nvml
+from hopmap.discovery.processes import read_apus
+from hopmap.discovery.reader import Reader
+from hopmap.discovery.settings import read_settings
+from hopmap.model.evidence import ErrorTally, Evidence, Function, Limits, XgmiState
+from hopmap.model.node import Gpu, Node, PciDevice
+from hopmap.model.pcie import ancestry
+from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.source.interface import FRAME_SECONDS, Source
+
+_PCIE_REPLAYS = 94  # an NVML field
+Counter = tuple[str, str, Callable[[Reader], Maybe[int]]]
+
+
+class _Fabric(Struct):
+    state: int
+    status: int
+
+
+def _nvml_name(gpu: Gpu) -> Maybe[str]:
+    index = gpu.partitions[0].smi_index
+    return index if isinstance(index, Unknown) else f"gpu{index}"
+
+
+def _counters(device: PciDevice, gpu: Gpu | None) -> Iterator[Counter]:
+    folder = device.where
+    for kind in aer.KINDS:
+        yield kind, f"{folder}/aer_dev_{kind}", partial(aer.read_errors, folder=folder, kind=kind)
+    if gpu is None or device.asleep or device.responds is False:
+        return
+    if gpu.vendor == "amd":
+        yield "replays", f"{folder}/pcie_replay_count", partial(amd_counters.read_replays, folder=folder)
+    elif gpu.vendor == "nvidia" and (name := known(_nvml_name(gpu))):
+        yield "replays", f"NVML {name}", lambda reader: Nvml(reader).field(name, _PCIE_REPLAYS)
+
+
+def _read_errors(reader: Reader, counters: dict[str, list[Counter]]) -> dict[str, tuple[ErrorTally, ...]]:
+    """Counters that are not zero are read twice, which tells a storm from history."""
+    totals = {
+        address: [amd_counters.counted(read(reader), where) for _, where, read in own]
+        for address, own in counters.items()
+    }
+    moved = reader.source.origin.format != "archive" and any(known(t) for own in totals.values() for t in own)
+    later = known(reader.source.after(FRAME_SECONDS)) if moved else None
+
+    def tally(counter: Counter, total: Maybe[int]) -> ErrorTally:
+        name, where, read = counter
+        first = known(total)
+        second = known(amd_counters.counted(read(Reader(later)), where)) if later and first else None
+        if first is None or second is None or second < first:
+            return ErrorTally(name, total, where)
+        return ErrorTally(name, second, where, second - first, FRAME_SECONDS)
+
+    return {address: tuple(map(tally, own, totals[address])) for address, own in counters.items()}
+
+
+def _read_functions(reader: Reader, node: Node) -> dict[str, Function]:
+    pci, gpus = {device.address: device for device in node.pci}, {gpu.address: gpu for gpu in node.gpus}
+    ends = [*gpus, *(nic.address for nic in node.nics)]
+    devices = {d.address: d for address in ends for d in ancestry(pci, address) if not d.virtual_function}
+    errors = _read_errors(reader, {a: list(_counters(device, gpus.get(a))) for a, device in devices.items()})
+    bridges, found = {device.parent for device in devices.values()}, {}
+    for address, device in devices.items():
+        function = Function(errors[address])
+        if address in bridges:
+            function = replace(function, acs=peer_dma.read_acs(reader, device))
+        elif address in gpus:
+            function = replace(function, iommu=peer_dma.read_iommu(reader, device))
+            if gpus[address].vendor == "amd":
+                window, bits = peer_dma.read_window(reader, device), peer_dma.read_dma_bits(reader, device)
+                function = replace(function, window=window, dma_bits=bits)
+        found[address] = function
+    return found
+
+
+def _read_xgmi(reader: Reader, device: PciDevice) -> Maybe[XgmiState]:
+    if device.asleep or device.responds is False:
+        return Unknown(Why.ASLEEP if device.asleep else Why.FAILED, f"{device.where}/gpu_metrics")
+    table = read_metrics(reader, device.where)
+    if isinstance(table, Unknown):
+        return table
+    ports: Maybe[tuple[tuple[str, bool], ...]]
+    if "xgmi_link_status" not in table.fields:
+        ports = Unknown(Why.UNSUPPORTED, table.where, f"version {table.version} has no link status")
+    elif isinstance(peers := amd_counters.read_xgmi_ports(reader, device.where), Unknown):
+        ports = peers
+    else:
+        states = ((known(peer), known(table.value("xgmi_link_status", port))) for port, peer in peers.items())
+        ports = tuple((peer, bool(state)) for peer, state in states if peer and state is not None)
+    first = [table.value("xgmi_read_data_acc", port) for port in range(8)]
+    lacking = first[0] if isinstance(first[0], Unknown) and "xgmi_read_data_acc" not in table.fields else None
+    counted = any(known(value) is not None for value in first) if lacking is None else lacking
+    return XgmiState(table.where, ports, table.value("xgmi_link_speed"), counted)
+
+
+def _read_fabric(reader: Reader, gpu: Gpu) -> Maybe[tuple[int, int]]:
+    name = _nvml_name(gpu)
+    info = name if isinstance(name, Unknown) else Nvml(reader).get(_Fabric, "GpuFabricInfo", name)
+    return info if isinstance(info, Unknown) else (info.state, info.status)
+
+
+def read_evidence(reader: Reader, node: Node) -> Evidence:
+    pci = {device.address: device for device in node.pci}
+    return Evidence(
+        settings=read_settings(reader, node),
+        functions=_read_functions(reader, node),
+        xgmi={
+            g.id: _read_xgmi(reader, pci[g.address]) for g in node.gpus if known(g.hive) and g.address in pci
+        },
+        fabric={
+            gpu.id: _read_fabric(reader, gpu) for gpu in node.gpus if node.switches and gpu.vendor == "nvidia"
+        },
+        apus=tuple(read_apus(reader, node)),
+        dimms=smbios.read_dimms(reader),
+        limits=reader.query(Limits, "process", "limits"),
+        pmus=pmu.names(reader),
+        grace=pmu.is_grace(reader),
+    )
+
+
+def without_evidence(node: Node) -> Evidence:
+    """Return the evidence of an input that holds none, for a user to add to."""
+    assert isinstance(node.evidence, Unknown)
+    return Evidence(
+        {}, {}, {}, {}, (), node.evidence, node.evidence, node.evidence, grace=False, otherwise=node.evidence
+    )
+
+
+def examine(source: Source) -> Node:
+    """Map a machine, and add the evidence."""
+    node = discover(source)
+    return replace(node, evidence=read_evidence(Reader(source), node))
