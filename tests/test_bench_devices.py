@@ -126,7 +126,7 @@ def test_devices_are_matched_by_address_not_by_number(tmp_path):
     assert fine["ceiling_bytes_per_s"] == pytest.approx(GEN4_X16, rel=0.01)
 
 
-def test_an_address_without_a_domain_is_not_guessed():
+def test_f03_an_address_without_a_domain_is_not_guessed():
     node = hopmap.load("example:mi300a")
     last = node.gpus[-1]
     device = {"backend": "opencl", "index": 0, "name": "x", "kind": "gpu"}

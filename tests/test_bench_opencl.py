@@ -11,7 +11,7 @@ ENV = {"OCL_ICD_VENDORS": str(POCL)}
 SMALL = ("--size", "8MiB", "--passes", "3")
 
 
-def test_a_map_that_copies_nothing_is_a_time():
+def test_f19_a_map_that_copies_nothing_is_a_time():
     args = ("bench", "buffer", "--test", "map", "--buffer", "use-host-ptr", *SMALL)
     results = {r["test"]: r for r in run_json(*args, env=ENV)["results"]}
     # OpenCL requires that mapping a USE_HOST_PTR buffer gives the host's own pointer.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hopmap import loading
 from hopmap.diagnosis import channels
-from hopmap.diagnosis.doctor import diagnose, ignoring
+from hopmap.diagnosis.doctor import diagnose, for_a_prolog, ignoring
 from hopmap.diagnosis.findings import worst_first
 from hopmap.diagnosis.link_errors import risen_since
 from hopmap.errors import InputError, UnavailableError
@@ -34,12 +34,10 @@ def _rules(names: Iterable[str]) -> set[str]:
 
 
 def _taken_at(node: Node) -> float | None:
+    if node.origin.format == "live":
+        return time.time()
     try:
-        return (
-            time.time()
-            if node.origin.format == "live"
-            else datetime.fromisoformat(node.origin.captured_at or "").timestamp()
-        )
+        return datetime.fromisoformat(node.origin.captured_at or "").timestamp()
     except ValueError:
         return None
 
@@ -58,12 +56,7 @@ def _prepared(node: Node, baseline: Node | None, dmidecode: Path | None) -> Node
         evidence = known(node.evidence) or without_evidence(node)
         node = replace(node, evidence=replace(evidence, dimms=read_dmidecode(os.fspath(dmidecode))))
     # Counters compare only on one machine, and a pseudonym does not tell.
-    if (
-        baseline
-        and known(node.system.host)
-        and baseline.system.host == node.system.host
-        and not node.origin.redacted
-    ):
+    if baseline and known(node.system.host) == baseline.system.host and not node.origin.redacted:
         then, now = _taken_at(baseline), _taken_at(node)
         if then and now and now > then:
             node = risen_since(baseline, node, now - then)
@@ -89,6 +82,8 @@ def _under_load(node: Node, progress: Progress | None) -> tuple[Node, DeviceRun]
 
 
 def _finish(findings: Sequence[Finding], ignored: set[str]) -> tuple[Finding, ...]:
+    if os.environ.get("SLURM_SCRIPT_CONTEXT") in ("prolog_slurmd", "epilog_slurmd"):
+        findings = for_a_prolog(findings)
     return worst_first(ignoring(findings, ignored))
 
 

@@ -18,6 +18,8 @@ from hopmap.routing.router import Router
 _SIBLINGS, _SIBLING_SHARE = 3, 0.85
 _LINK_RULES = ("pcie-width", "pcie-speed", "link-errors")
 _REMEASURE = "Run hopmap bench copy --device {} on a quiet node."
+# The first message about a GPU stands for its other copies too, so that both directions fold into one finding.
+_Said = dict[tuple[tuple[str, ...], Outcome], str]
 
 
 def check_verified(run: DeviceRun) -> Iterator[Case]:
@@ -33,36 +35,32 @@ def check_verified(run: DeviceRun) -> Iterator[Case]:
             yield Case(Outcome.FAIL, "a copy delivered wrong data", subjects, evidence, remedy)
 
 
-def _against_siblings(router: Router, run: DeviceRun) -> Iterator[Case]:
-    """Flag a GPU that is in the healthy range, but well under others of its model on equal links."""
+def _comparable_rates(router: Router, run: DeviceRun) -> dict[tuple[object, ...], dict[str, float]]:
+    """Group the rates in the healthy range by test, size, model and ceiling."""
     devices, models = {d.id: d for d in run.devices}, {gpu.id: gpu.device_id for gpu in router.node.gpus}
     groups: dict[tuple[object, ...], dict[str, float]] = {}
     for result in run.results:
-        name, route = known(devices[result.device].gpu), route_of(router, result, devices[result.device])
-        rate = result.best_bytes_per_s
-        if (
-            name
-            and route
-            and rate
-            and not _is_excused(result)
-            and judge(router.node, route, rate).outcome != Outcome.WARN
-        ):
-            key = (
-                result.test,
-                result.size_bytes,
-                models.get(name.partition(".")[0]),
-                route.upper_bound_bytes_per_s,
-            )
+        device, rate = devices[result.device], result.best_bytes_per_s
+        name, route = known(device.gpu), route_of(router, result, device)
+        if not (name and route and rate) or _is_excused(result):
+            continue
+        if judge(router.node, route, rate).outcome != Outcome.WARN:
+            model = models.get(name.partition(".")[0])
+            key = (result.test, result.size_bytes, model, route.upper_bound_bytes_per_s)
             groups.setdefault(key, {})[name] = rate
-    for (test, *_), rates in groups.items():
+    return groups
+
+
+def _against_siblings(router: Router, run: DeviceRun, said: _Said) -> Iterator[Case]:
+    """Flag a GPU that is in the healthy range, but well under others of its model on equal links."""
+    for (test, *_), rates in _comparable_rates(router, run).items():
         usual = statistics.median(rates.values())
-        for name, rate in rates.items() if len(rates) >= _SIBLINGS else ():
-            if rate < usual * _SIBLING_SHARE:
+        for name, rate in rates.items():
+            if len(rates) >= _SIBLINGS and rate < usual * _SIBLING_SHARE:
                 message = f"{test} at {wording.rate(rate)} is {1 - rate / usual:.0%} under its siblings"
-                evidence = (
-                    f"{name}: {wording.rate(rate)}; the median of {len(rates)} GPUs: {wording.rate(usual)}",
-                )
-                yield Case(Outcome.WARN, message, (name,), evidence, _REMEASURE.format(name))
+                message = said.setdefault(((name,), Outcome.WARN), message)
+                line = f"{name}, {test}: {wording.rate(rate)}; the median of {len(rates)} GPUs: {wording.rate(usual)}"
+                yield Case(Outcome.WARN, message, (name,), (line,), _REMEASURE.format(name))
 
 
 def _is_excused(result: DeviceMeasurement) -> bool:
@@ -85,7 +83,8 @@ def fold_into_links(findings: Sequence[Finding], run: DeviceRun) -> list[Finding
             folded.append(replace(finding, evidence=(*finding.evidence[:1], *rates, *finding.evidence[1:])))
         elif finding.rule == "measured-rate" and finding.subjects and finding.outcome != Outcome.NOT_CHECKED:
             left = tuple(name for name in finding.subjects if name.partition(".")[0] not in explained)
-            folded += [replace(finding, subjects=left)] * bool(left)
+            if left:
+                folded.append(replace(finding, subjects=left))
         else:
             folded.append(finding)
     return folded
@@ -96,8 +95,7 @@ def check_rates(router: Router, run: DeviceRun) -> Iterator[Case]:
     devices = {device.id: device for device in run.devices}
     for gap in run.skipped:
         yield Case(Outcome.NOT_CHECKED, f"not measured: {gap.unknown.reason}", (gap.subject.split()[-1],))
-    yield from _against_siblings(router, run)
-    said: dict[tuple[tuple[str, ...], Outcome], str] = {}
+    said: _Said = {}
     for result in run.results:
         device = devices[result.device]
         subjects, route = (known(device.gpu) or device.id,), route_of(router, result, device)
@@ -124,5 +122,6 @@ def check_rates(router: Router, run: DeviceRun) -> Iterator[Case]:
         else:
             outcome = Outcome.NOTE if _is_excused(result) else found.outcome
             remedy = _REMEASURE.format(subjects[0])
-            message = said.setdefault((subjects, outcome), f"{result.test} at {found.message}")  # one cause
+            message = said.setdefault((subjects, outcome), f"{result.test} at {found.message}")
             yield Case(outcome, message, subjects, evidence, remedy)
+    yield from _against_siblings(router, run, said)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.model.node import Gpu, Nic, Node
+from hopmap.model.pcie import ancestry
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, Why
 from hopmap.routing.router import Router
@@ -41,9 +42,12 @@ def check_lost(router: Router) -> Iterator[Case]:
             yield Case(
                 Outcome.PASS, message, (item.id,), (f"{device.where}: its registers are not all ones",)
             )
+    # A card takes its other functions and its own switch along, and that is one loss.
+    silent = {address for address in named if address in router.pci and router.pci[address].responds is False}
+    slots = {device.address[:-1] for address in silent for device in ancestry(router.pci, address)}
     for device in node.pci:
         # Chipsets hide functions of their own on root buses. A device behind a port is a real loss.
-        if device.responds is False and device.address not in named and device.parent:
+        if device.responds is False and device.address[:-1] not in slots and device.parent:
             yield _fell_off(device.address, device.port.width)
 
 

@@ -7,14 +7,17 @@ from msgspec.structs import replace
 from hopmap.diagnosis import (
     channels,
     devices,
-    fabrics,
     gpus,
     link_errors,
     links,
     memory,
+    nvlink,
     peer_dma,
+    process,
+    rdma,
     topology,
     tuning,
+    xgmi,
 )
 from hopmap.diagnosis.findings import Case, fold, not_checked
 from hopmap.model.device_results import DeviceRun
@@ -29,22 +32,22 @@ RULES: dict[str, tuple[Callable[[Router], Iterable[Case]], str]] = {
     "pcie-width": (links.check_width, "there is no PCIe link to a GPU or NIC"),
     "pcie-speed": (links.check_speed, "there is no PCIe link to a GPU or NIC"),
     "link-errors": (link_errors.check_errors, "there is no PCIe link to a GPU or NIC"),
-    "xgmi-links": (fabrics.check_xgmi, "no GPUs are joined by XGMI"),
-    "nvlinks": (fabrics.check_nvlinks, "there are not several undivided NVIDIA GPUs"),
-    "nvswitch-fabric": (fabrics.check_fabric_manager, "there is no NVSwitch"),
+    "xgmi-links": (xgmi.check_xgmi, "no GPUs are joined by XGMI"),
+    "nvlinks": (nvlink.check_nvlinks, "there are not several undivided NVIDIA GPUs"),
+    "nvswitch-fabric": (nvlink.check_fabric_manager, "there is no NVSwitch"),
     "pcie-acs": (peer_dma.check_acs, "no GPU shares a switch with a peer that it reaches over PCIe"),
-    "iommu": (peer_dma.check_iommu, "there is no GPU"),
+    "iommu": (peer_dma.check_iommu, "there is no GPU for this system to use"),
     "peer-bar": (peer_dma.check_windows, "no AMD GPUs are peers over PCIe"),
     "shared-uplink": (topology.check_uplinks, "no two GPUs or fast NICs share an uplink"),
     "virtual-topology": (topology.check_virtual, "this is no virtual machine with several GPUs"),
     "locality": (devices.check_locality, "there is no GPU or NIC"),
-    "rdma-path": (topology.check_rdma, "there is no GPU with an RDMA adapter"),
+    "rdma-path": (rdma.check_rdma, "there is no GPU with an RDMA adapter"),
     "partitions": (gpus.check_partitions, "no GPU has AMD's partition modes"),
-    "gpu-access": (gpus.check_access, "there is no GPU to use"),
-    "gpu-mask": (gpus.check_mask, "there is no GPU to hide"),
-    "gpu-order": (gpus.check_order, "there are not several GPUs to number"),
-    "gpu-distance": (gpus.check_distance, "there is no visible GPU, or only one NUMA node"),
-    "memory-binding": (gpus.check_memory_nodes, "no NUMA node is a GPU's own memory"),
+    "gpu-access": (process.check_access, "there is no GPU to use"),
+    "gpu-mask": (process.check_mask, "there is no GPU to hide"),
+    "gpu-order": (process.check_order, "there are not several GPUs to number"),
+    "gpu-distance": (process.check_distance, "there is no visible GPU, or only one NUMA node"),
+    "memory-binding": (process.check_memory_nodes, "no NUMA node is a GPU's own memory"),
     "apu-memory": (tuning.check_apu_memory, "there is no MI300A"),
     "memory-channels": (channels.check_channels, "there are no memory modules"),
     "numa-balancing": (tuning.check_balancing, "this is no Instinct or Grace node with several NUMA nodes"),
@@ -64,6 +67,7 @@ ELSEWHERE = {
     ),
     "baseline": "hopmap doctor --baseline SNAPSHOT",
 }
+_ABOUT_THE_PROCESS = ("gpu-mask", "gpu-order", "gpu-distance", "memory-binding")
 
 
 def _run(router: Router, rule: str) -> list[Case]:
@@ -115,6 +119,16 @@ def ignoring(findings: Iterable[Finding], rules: Collection[str]) -> list[Findin
     return [
         replace(finding, outcome=Outcome.NOT_APPLICABLE, message=f"ignored: {finding.message}", links=())
         if finding.rule in rules
+        else finding
+        for finding in findings
+    ]
+
+
+def for_a_prolog(findings: Iterable[Finding]) -> list[Finding]:
+    """A prolog has a job's GPU variables and the daemon's CPUs. Neither is a reason to drain the node."""
+    return [
+        replace(finding, outcome=Outcome.NOTE, message=f"of this script, not of the node: {finding.message}")
+        if finding.rule in _ABOUT_THE_PROCESS and finding.outcome == Outcome.WARN
         else finding
         for finding in findings
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations, permutations, product
 
 from hopmap.diagnosis.findings import Case, not_checked, without_devices
-from hopmap.diagnosis.platform import Family, family, function, is_guest, setting, working
+from hopmap.diagnosis.platform import Family, compute_gpus, family, function, in_service, is_guest, setting
 from hopmap.model import wording
 from hopmap.model.evidence import Seen
 from hopmap.model.node import Gpu, LinkKind, Nic, Node
@@ -19,7 +19,7 @@ _PT_COST = "Passthrough lets a faulty or hostile device write to any memory."
 
 
 def _on_pcie(router: Router) -> list[Gpu]:
-    return [g for g in working(router.node) if family(g) != Family.OTHER and not router.host_link(g.id)]
+    return [gpu for gpu in compute_gpus(router.node) if not router.host_link(gpu.id)]
 
 
 def _joined(node: Node) -> dict[str, str]:
@@ -31,9 +31,8 @@ def _joined(node: Node) -> dict[str, str]:
     names: dict[str, str] = {}
     for gpu, group in groups.items():
         merged = {names[member] for member in group if member in names}
-        names = {member: gpu if name in merged else name for member, name in names.items()} | dict.fromkeys(
-            group, gpu
-        )
+        names = {member: gpu if name in merged else name for member, name in names.items()}
+        names |= dict.fromkeys(group, gpu)
     return names
 
 
@@ -45,7 +44,10 @@ def _peer_groups(router: Router) -> Iterator[tuple[str, list[Gpu], list[Nic]]]:
         for device in ancestry(router.pci, item.address):
             if router.is_switch(device.address):
                 gpus, nics = below.setdefault(device.address, ([], []))
-                gpus.append(item) if isinstance(item, Gpu) else nics.append(item)
+                if isinstance(item, Gpu):
+                    gpus.append(item)
+                else:
+                    nics.append(item)
     return ((switch, gpus, nics) for switch, (gpus, nics) in below.items())
 
 
@@ -136,9 +138,10 @@ def check_iommu(router: Router) -> Iterator[Case]:
     """Compare the IOMMU's mode with what the GPU's vendor advises."""
     node = router.node
     yield from without_devices(node, "to protect")
-    gpus, fabric = working(node), _joined(node)
+    gpus, fabric = in_service(node), _joined(node)
     rdma = any(nic.rdma for nic in node.nics)
-    refused = {report.a.partition(".")[0] for report in node.peer_reports} - {
+    asked = {report.a.partition(".")[0] for report in node.peer_reports}
+    refused = asked - {
         report.a.partition(".")[0] for report in node.peer_reports if report.access is not False
     }
     islands = len({fabric[gpu.id] for gpu in gpus if family(gpu) != Family.OTHER})

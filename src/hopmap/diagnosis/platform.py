@@ -1,5 +1,6 @@
 """Which vendor's advice applies to a node, and the evidence that the rules share."""
 
+from collections.abc import Iterable
 from enum import Enum
 
 from hopmap.model import catalogue
@@ -9,6 +10,7 @@ from hopmap.model.pci_ids import is_emulated, is_integrated
 from hopmap.model.unknown import Maybe, Unknown, known
 
 _INSTINCT_ARCHS = ("gfx908", "gfx90a", "gfx94", "gfx95")
+_SET_ASIDE = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci", "gim", "radeon")
 
 
 class Family(Enum):
@@ -51,6 +53,29 @@ def working(node: Node) -> list[Gpu]:
     """Return the GPUs that `device-lost` does not already answer for."""
     silent = {device.address for device in node.pci if device.responds is False}
     return [gpu for gpu in node.gpus if not gpu.lost and gpu.address not in silent]
+
+
+def in_service(node: Node) -> list[Gpu]:
+    """Return the working GPUs, without those that are kept for guests or for a display."""
+    aside = {device.address for device in node.pci if device.driver in _SET_ASIDE}
+    return [gpu for gpu in working(node) if gpu.address not in aside]
+
+
+def compute_gpus(node: Node) -> list[Gpu]:
+    """Return the GPUs that CUDA or ROCm on this system should be able to use."""
+    return [gpu for gpu in in_service(node) if family(gpu) != Family.OTHER]
+
+
+def by_model(gpus: Iterable[Gpu]) -> list[list[Gpu]]:
+    groups: dict[object, list[Gpu]] = {}
+    for gpu in gpus:
+        groups.setdefault(known(gpu.device_id) or known(gpu.name), []).append(gpu)
+    return list(groups.values())
+
+
+def unseen(node: Node, gpu: Gpu, *facts: str) -> Unknown | None:
+    """Return why the first of some facts about a GPU is unknown."""
+    return next((reason for fact in facts if (reason := node.gap(f"{gpu.id} {fact}")) is not None), None)
 
 
 def setting(node: Node, name: str) -> Maybe[Seen[str]]:

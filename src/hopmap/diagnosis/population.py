@@ -45,7 +45,12 @@ def dimms_of(node: Node) -> Maybe[tuple[Dimm, ...]]:
 def in_guest(node: Node) -> bool:
     """Whether the slots are a hypervisor's. Saved text speaks for its own machine."""
     dimms = known(dimms_of(node))
-    return dimms[0].described.virtual if dimms and dimms[0].described else node.system.virtual is True
+    if not dimms or not dimms[0].described:
+        return node.system.virtual is True
+    # Text without the system's name is still a guest's own if it adds up to that guest's memory.
+    listed = sum(known(dimm.size_bytes) or 0 for dimm in dimms)
+    memory = sum(known(numa.size_bytes) or 0 for numa in node.numa)
+    return dimms[0].described.virtual or (node.system.virtual is True and 0.9 * listed < memory <= listed)
 
 
 def is_module(dimm: Dimm) -> bool:

@@ -41,9 +41,8 @@ def _unchecked_lines(findings: Sequence[Finding]) -> list[str]:
     groups: dict[str, dict[str, None]] = {}
     for finding in findings:
         reason = finding.message.rpartition(" (")[2].removesuffix(")")
-        groups.setdefault(finding.remedy or (finding.message if len(reason) < 16 else reason), {})[
-            finding.rule
-        ] = None
+        how = finding.remedy or (finding.message if len(reason) < 16 else reason)
+        groups.setdefault(how, {})[finding.rule] = None
     lines = heading(f"Not checked: {wording.count(len({f.rule for f in findings}), 'rule')} (--all says why)")
     return lines + [
         line for how, rules in groups.items() for line in wrap(f"[{', '.join(rules)}] {how}", "  ", "    ")
