@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from hopmap.api.placing import place
     from hopmap.api.pmus import encode_event, explain_stat, list_pmus, stat, which_pmu
     from hopmap.api.snapshots import diff, snapshot
+    from hopmap.api.surveying import survey, survey_nodes
     from hopmap.api.units import run_on_units, unit_header, units
     from hopmap.api.verdicts import check, doctor
     from hopmap.api.watching import watch
     from hopmap.errors import HopmapError, InputError, UnavailableError
     from hopmap.model.device_results import DeviceMeasurement, DeviceRun
+    from hopmap.model.fleet import Survey
     from hopmap.model.job import Audit
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
@@ -51,6 +53,7 @@ __all__ = [
     "Route",
     "Sample",
     "Stat",
+    "Survey",
     "UnavailableError",
     "Unit",
     "UnitRun",
@@ -77,6 +80,8 @@ __all__ = [
     "run_on_units",
     "snapshot",
     "stat",
+    "survey",
+    "survey_nodes",
     "unit_header",
     "units",
     "watch",
@@ -104,6 +109,8 @@ _HOMES = {
     "model.traffic": ("Sample",),
     "api.pmus": ("encode_event", "explain_stat", "list_pmus", "stat", "which_pmu"),
     "model.pmu": ("Stat",),
+    "api.surveying": ("survey", "survey_nodes"),
+    "model.fleet": ("Survey",),
     "errors": ("HopmapError", "InputError", "UnavailableError"),
     "model.node": ("Node",),
     "model.results": ("Checkup", "Comparison", "Finding", "Measurement", "Route"),

@@ -12,6 +12,7 @@ from hopmap.diagnosis import channels
 from hopmap.diagnosis.doctor import diagnose, for_a_prolog, ignoring
 from hopmap.diagnosis.findings import worst_first
 from hopmap.diagnosis.link_errors import risen_since
+from hopmap.diagnosis.rulebook import rules_named
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
@@ -22,15 +23,6 @@ from hopmap.model.visibility import VARIABLES
 _PASSES = 9
 Progress = Callable[[int, int, str], None]
 Path = str | os.PathLike[str]
-
-
-def _rules(names: Iterable[str]) -> set[str]:
-    names = [names] if isinstance(names, str) else list(names)
-    if not names:
-        return set()
-    from hopmap.diagnosis.rulebook import rule_named
-
-    return {rule_named(name) for given in names for name in given.split(",")}
 
 
 def _taken_at(node: Node) -> float | None:
@@ -102,7 +94,7 @@ def doctor(
     node as it should be. `dmidecode` names a file of that program's output. The rules in `ignore` raise no alarm.
     Raises InputError.
     """
-    ignored = _rules(ignore)
+    ignored = rules_named(ignore)
     if load and node.origin.format != "live":
         raise InputError("a load can only be put on this machine: leave out the input, or the load")
     node, copies = _prepared(node, baseline, dmidecode), None
@@ -121,7 +113,7 @@ def check(
     progress: Progress | None = None,
 ) -> Checkup:
     """Measure a node briefly, if it is this machine and can be measured, and judge it as `doctor` does."""
-    ignored, node = _rules(ignore), _prepared(node, baseline, dmidecode)
+    ignored, node = rules_named(ignore), _prepared(node, baseline, dmidecode)
     results: tuple[Measurement, ...] = ()
     loaded, copies, unmeasured = node, None, None
     if node.origin.format != "live":

@@ -11,7 +11,7 @@ from hopmap.errors import HopmapError
 
 _COMMANDS = (
     "check", "map", "gpus", "path", "place", "audit", "bench", "units",
-    "watch", "serve", "stat", "pmu", "doctor", "snapshot", "diff",
+    "watch", "serve", "stat", "pmu", "doctor", "snapshot", "diff", "survey",
 )  # fmt: skip
 _INTERRUPTED = 130  # as a shell reports SIGINT
 

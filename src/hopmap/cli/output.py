@@ -76,13 +76,15 @@ def until_stopped() -> Iterator[None]:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[int, int, str], None]]:
+def progress(verb: str = "measuring") -> Iterator[Callable[[int, int, str], None]]:
     """Show one line that changes on a terminal, and a line every few seconds in a log."""
+    from hopmap.report.text import printable
+
     terminal, last = os.isatty(2), time.monotonic()
 
     def show(done: int, total: int, what: str) -> None:
         nonlocal last
-        line = f"measuring {done + 1}/{total}: {what}"
+        line = printable(f"{verb} {done + 1}/{total}: {what}")[:70]
         if terminal:
             print(f"\r{line:70}", end="", file=sys.stderr, flush=True)
         elif time.monotonic() - last >= _LOG_SECONDS:

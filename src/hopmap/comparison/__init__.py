@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from hopmap.comparison.facts import Fact, Thing, things, unlisted
+from hopmap.comparison.facts import Fact, Thing
+from hopmap.comparison.portrait import Portrait, portrait, unlisted
 from hopmap.model.node import Node
 from hopmap.model.results import Comparison, Difference
 from hopmap.model.unknown import Gap, Unknown, known
@@ -13,12 +14,16 @@ _EFFECTS = {
     "model": ("memory", "compute units"),
     "bound to": ("driver",),
 }
-_TOLERANCE = 0.02  # the kernel keeps a little more or less memory for itself at each boot
+TOLERANCE = 0.02  # the kernel keeps a little more or less memory for itself at each boot
 
 
 def compare(before: Node, after: Node) -> Comparison:
+    return compare_portraits(portrait(before), portrait(after), tuple(_replaced_cards(before, after)))
+
+
+def compare_portraits(before: Portrait, after: Portrait, more: tuple[Difference, ...] = ()) -> Comparison:
     """A fact that either side does not know is never a difference; it is listed as not compared."""
-    old, new = things(before), things(after)
+    old, new = before.things, after.things
     # A device that is gone or lost takes its links and its other facts with it: that is one change.
     dead = {
         key for side in (old, new) for key, thing in side.items() if thing.facts.get("state") == Fact("LOST")
@@ -33,13 +38,13 @@ def compare(before: Node, after: Node) -> Comparison:
             found.append(_came_or_went(key, thing, after if key in old else before, went=key in old))
         else:
             found += _changes(thing, new[key], only_state=key in dead)
-    found += _replaced_cards(before, after)
+    found += more
     return Comparison(
         _fold([d for d in found if isinstance(d, Difference)]), tuple(g for g in found if isinstance(g, Gap))
     )
 
 
-def _came_or_went(key: str, thing: Thing, other: Node, went: bool) -> Difference | Gap:
+def _came_or_went(key: str, thing: Thing, other: Portrait, went: bool) -> Difference | Gap:
     reason = unlisted(other, key, thing)
     if reason is not None:
         return Gap(f"{thing.name} presence", reason)
@@ -65,7 +70,7 @@ def _each_change(old: Thing, new: Thing, only_state: bool) -> Iterator[Differenc
             if isinstance(a.text, Unknown) != isinstance(b.text, Unknown):
                 reason = next(fact.text for fact in (a, b) if isinstance(fact.text, Unknown))
                 yield Gap(f"{old.name} {what}".strip(), reason)
-        elif abs(a.amount - b.amount) > _TOLERANCE * a.amount if a.amount and b.amount else a.text != b.text:
+        elif abs(a.amount - b.amount) > TOLERANCE * a.amount if a.amount and b.amount else a.text != b.text:
             subjects = (old.name,) if old.name else ()
             yield Difference(
                 subjects,
@@ -79,7 +84,7 @@ def _each_change(old: Thing, new: Thing, only_state: bool) -> Iterator[Differenc
 def _verdict(what: str, before: str, after: str) -> str:
     if after == "LOST":
         return " (it is listed, but no longer answers)"
-    if what.endswith("width"):
+    if what.endswith("width") and before[1:].isdecimal() and after[1:].isdecimal():
         return " (narrower)" if int(after[1:]) < int(before[1:]) else " (wider)"
     return ""
 

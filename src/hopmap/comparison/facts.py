@@ -16,7 +16,7 @@ from hopmap.model.unknown import Maybe, Unknown, Why, known
 from hopmap.routing.router import Router
 
 
-class Fact(Struct, frozen=True):
+class Fact(Struct, frozen=True, array_like=True, gc=False):
     """`text` is the value for people. Values with an `amount` are equal if their amounts are close."""
 
     text: Maybe[str]
@@ -38,33 +38,6 @@ def _text(value: object, pattern: str = "{}") -> Fact:
 
 def _size(size: Maybe[int]) -> Fact:
     return Fact(size) if isinstance(size, Unknown) else Fact(wording.size(size), size)
-
-
-def unlisted(node: Node, key: str, thing: Thing) -> Unknown | None:
-    """Return why a node's input could not have shown a thing, so that its absence means nothing."""
-    if (thing.kind, node.origin.format) in (
-        ("PCI device", "hwloc"),
-        ("PCI device", "nccl"),
-        ("NUMA node", "nccl"),
-    ):
-        return Unknown(Why.NOT_IN_FORMAT, node.origin.format, "such a file lists only some of them")
-    if thing.kind == "NUMA node":
-        return node.gap("NUMA nodes")
-    if thing.kind == "GPU" and "bound to" not in thing.facts and node.gap("NVIDIA driver") is not None:
-        return node.gap("NVIDIA driver")  # only the driver ever knew of it, as under WSL
-    if thing.kind.endswith("link"):
-        ends = [gpu.id for gpu in node.gpus if gpu.address in thing.parts]
-        subjects = (
-            "XGMI rates",
-            "NVIDIA driver",
-            *(f"{end} {what}" for end in ends for what in ("fabric", "NVLinks", "details")),
-        )
-        reasons = [
-            gap.unknown for gap in node.gaps if gap.subject in subjects or gap.subject.endswith(" links")
-        ]
-        return reasons[0] if reasons else None
-    reason = node.gap(f"{key} identity")
-    return node.gap("PCI devices") if reason is None and not (thing.kind == "GPU" and node.gpus) else reason
 
 
 def things(node: Node) -> dict[str, Thing]:
@@ -106,6 +79,10 @@ def _system_facts(node: Node) -> Iterator[tuple[str, Fact]]:
     for name, found in (("cores", node.cores), ("packages", node.packages)):
         reason = node.gap(name) if found else Unknown(Why.ABSENT, name)
         yield name, _text(len(found) if reason is None else reason)
+    settings = node.evidence.settings if not isinstance(node.evidence, Unknown) else {}
+    for name, seen in settings.items():
+        if name != "uptime" and not isinstance(seen, Unknown):  # which of them exist depends on the input
+            yield name, Fact(seen.value or "none")
 
 
 def _gpu_facts(router: Router, gpu: Gpu) -> Iterator[tuple[str, Fact]]:
@@ -126,6 +103,9 @@ def _gpu_facts(router: Router, gpu: Gpu) -> Iterator[tuple[str, Fact]]:
     )
     yield "memory mode", _text(gpu.memory_mode)
     yield "memory", _size(gpu.memory_bytes)
+    evidence = known(router.node.evidence)
+    if (own := evidence and evidence.functions.get(gpu.address)) and not isinstance(own.iommu, Unknown):
+        yield "IOMMU", Fact(own.iommu.value if own.iommu else "off")
     yield "driver", _driver(router.node, gpu, hidden)
     if gpu.address in router.pci:
         yield "bound to", _text(router.pci[gpu.address].driver)

@@ -1,7 +1,6 @@
 """What rules.toml tells users about each rule."""
 
-import difflib
-import pkgutil
+from collections.abc import Iterable
 from functools import cache
 
 import msgspec
@@ -21,6 +20,8 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def rulebook() -> dict[str, Entry]:
+    import pkgutil
+
     return msgspec.toml.decode(pkgutil.get_data(__name__, "rules.toml") or b"", type=dict[str, Entry])
 
 
@@ -29,8 +30,19 @@ def rule_named(name: str) -> str:
     rule = name.strip().lower().replace("_", "-")
     if rule in rulebook():
         return rule
+    import difflib
+
     close = [known for known in rulebook() if rule and rule in known] or difflib.get_close_matches(
         rule, rulebook()
     )
     hint = f"did you mean {' or '.join(close[:3])}?" if close else "hopmap doctor --explain all lists them"
     raise InputError(f"there is no rule {name[:40]!r}: {hint}")
+
+
+def rules_named(names: Iterable[str]) -> set[str]:
+    """Accept names that are repeated, or have commas."""
+    return {
+        rule_named(name)
+        for given in ([names] if isinstance(names, str) else names)
+        for name in given.split(",")
+    }

@@ -66,6 +66,8 @@ def _partitionable(draft: Draft, node: KfdNode) -> bool:
     device = draft.pci.get(node.address)
     if device and known(device.device) == node.properties.get("device_id"):
         return False
+    if device is None and f"{node.address[:-1]}0" in draft.gpus:
+        return True
     return node.properties.get("gfx_target_version", 0) // 100 in (904, 905) or "num_xcc" in node.properties
 
 

@@ -13,11 +13,9 @@ _SYSTEM = (
     "/sys/devices/system/cpu/online",
     "/sys/devices/system/cpu/present",
     "/sys/devices/system/cpu/isolated",
-    "/sys/devices/system/cpu/smt/control",
     "/sys/module/amdgpu/initstate",
     "/sys/module/ttm/parameters/pages_limit",
     "/sys/class/dmi/id/sys_vendor",
-    "/sys/class/dmi/id/bios_version",
 )
 # The kernel answers these from memory, even for a device that sleeps.
 _CACHED = (

@@ -55,6 +55,8 @@ _FILES: dict[str, tuple[Callable[[str], str], tuple[str, ...]]] = {
         tuple(f"/sys/module/{name}/initstate" for name in ("nvidia_peermem", "nv_peer_mem")),
     ),
     "NVIDIA module": (lambda text: "proprietary" if "P" in text else "open", ("/sys/module/nvidia/taint",)),
+    "BIOS": (word, ("/sys/class/dmi/id/bios_version",)),
+    "SMT": (word, ("/sys/devices/system/cpu/smt/control",)),
     "ROCm": (_version, ("/opt/rocm/.info/version",)),
 }
 TOPOLOGY_FOLDER, TOPOLOGY_FILE = "/var/run/nvidia-topologyd", "virtualTopology.xml"

@@ -41,6 +41,14 @@ def open_file(name: str) -> Source | Node:
         raise InputError(f"cannot tell what {name} is: expected {_KINDS}")
 
 
+def printed_document(name: str) -> str | None:
+    """Return the command whose JSON a file holds, if it holds such."""
+    with reading(name) as file:
+        head = xml.decode(unpacked(file, name).peek(HEAD_BYTES)[:HEAD_BYTES])
+    match = re.search(r'"document"\s*:\s*"([a-z-]{1,20})"', head)
+    return match[1] if match and _JSON.search(head) else None
+
+
 def _json_lines(name: str) -> Iterator[str]:
     """Yield the lines that hold JSON. A file that ends early is no error: its writer may have been killed."""
     if not os.path.isfile(name):

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import asdict
 
+from hopmap.comparison.portrait import portrait
 from hopmap.model.device_results import DeviceMeasurement, DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Checkup, Comparison, Finding, Hop, Measurement, Route
@@ -92,6 +94,7 @@ def check_document(checkup: Checkup) -> Json:
         "devices": _devices(document, checkup.copies),
         "results": _results(document, [*checkup.results, *checkup.copies.results]),
         "findings": [asdict(finding) for finding in checkup.findings],
+        "portrait": msgspec.to_builtins(portrait(checkup.node)),
         **document.fields("node", memory_peak_bytes_per_s=checkup.memory_peak_bytes_per_s),
     }
     finished = document.finish("check", body)

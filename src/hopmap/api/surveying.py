@@ -1,0 +1,98 @@
+"""Finding the odd nodes of a cluster."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterable
+
+from hopmap.cluster import results
+from hopmap.cluster.fleet import Fleet
+from hopmap.diagnosis.rulebook import rules_named
+from hopmap.errors import InputError
+from hopmap.model.fleet import Survey
+from hopmap.model.unknown import Unknown, Why
+
+Path = str | os.PathLike[str]
+Progress = Callable[[int, int, str], None]
+_TIMEOUT_S, _BENCH_TIMEOUT_S = 60, 300
+
+
+def survey(
+    paths: Path | Iterable[Path], *, ignore: Iterable[str] = (), progress: Progress | None = None
+) -> Survey:
+    """Group saved nodes, and name the odd ones.
+
+    A path is an input as for `load`, the output of `hopmap check --json`, or a folder of such. One that cannot
+    be read is listed as missing. Raises InputError if none can.
+    """
+    fleet, given = (
+        Fleet(rules_named(ignore)),
+        [paths] if isinstance(paths, str | os.PathLike) else list(paths),
+    )
+    files = list(results.files_in(os.fspath(path) for path in given))
+    for done, file in enumerate(files):
+        if progress:
+            progress(done, len(files), os.path.basename(file))
+        try:
+            result = results.read(file)
+        except InputError as error:
+            fleet.miss(file, Unknown(Why.MALFORMED if os.path.exists(file) else Why.ABSENT, file, str(error)))
+        else:
+            fleet.add(result, result.host, file)
+    found = fleet.survey()
+    if not found.groups:
+        why = (
+            found.missing[0].unknown.reason if found.missing else "no file was given, or the folder is empty"
+        )
+        raise InputError(f"there is no node to survey: {why}")
+    return found
+
+
+def survey_nodes(
+    nodes: str | None = None,
+    *,
+    folder: Path = "hopmap-survey",
+    bench: bool = False,
+    fresh: bool = False,
+    timeout: float | None = None,
+    engine: str | None = None,
+    worker: str | None = None,
+    command: str | None = None,
+    ignore: Iterable[str] = (),
+    progress: Progress | None = None,
+) -> Survey:
+    """Check each of `nodes`, such as `n[001-512]`, or else of this Slurm or Flux allocation, and name the odd ones.
+
+    Results go into `folder` as they arrive, and those of the last day are reused unless `fresh`. `bench` also
+    measures. `engine` is slurm, flux or clush, and `worker` one of ClusterShell's. `command` is the shell text that
+    starts hopmap on a node. Raises InputError, or UnavailableError if the engine cannot run.
+    """
+    from hopmap.cluster import collecting, engines
+    from hopmap.cluster.store import Store
+
+    timeout_s = (_BENCH_TIMEOUT_S if bench else _TIMEOUT_S) if timeout is None else timeout
+    if not 0 < timeout_s <= 86400:
+        raise InputError(f"the timeout must be above zero and at most a day, not {timeout_s:g} s")
+    fleet, chosen = Fleet(rules_named(ignore)), engines.choose(engine, nodes, worker)
+    store, wanted = Store(os.fspath(folder)), []
+    for name in chosen.nodes:
+        if kept := None if fresh else store.kept(name, bench):
+            fleet.add(kept, name)
+        else:
+            wanted.append(name)
+    start = command or f"{shlex.quote(sys.executable)} -P -m hopmap"
+    line = f"{start} survey --answer --timeout {math.ceil(timeout_s)}{' --bench' * bench}"
+    for done, (name, data) in enumerate(collecting.collect(chosen, wanted, line, timeout_s)):
+        if progress:
+            progress(done, len(wanted), name)
+        try:
+            result = data if isinstance(data, Unknown) else results.parse(data, "its answer")
+        except InputError as error:
+            result = Unknown(Why.MALFORMED, chosen.program, str(error))
+        if isinstance(result, Unknown):
+            fleet.miss(name, result)
+        elif not isinstance(data, Unknown):
+            store.keep(name, data)
+            fleet.add(result, name)
+    return fleet.survey(reused=len(chosen.nodes) - len(wanted))

@@ -1,0 +1,74 @@
+"""All that a comparison needs of a node. `hopmap check --json` carries one, so its fields are a stored format."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from hopmap.comparison.facts import Thing, things
+from hopmap.model.node import Node
+from hopmap.model.unknown import Gap, Unknown, Why, known
+
+_LISTINGS = ("NUMA nodes", "NVIDIA driver", "PCI devices", "XGMI rates")
+_PARTS = (" fabric", " NVLinks", " details", " links", " identity")
+
+
+class Portrait(Struct, frozen=True):
+    """`xml` is the input's kind, if it is XML. `gaps` are those that could hide a thing.
+
+    `product`, `cpu` and `gpu` tell the kind of machine."""
+
+    xml: str | None
+    product: str | None
+    cpu: str | None
+    gpu: str | None
+    things: dict[str, Thing]
+    gaps: tuple[Gap, ...]
+
+    def gap(self, subject: str) -> Unknown | None:
+        return next((gap.unknown for gap in self.gaps if gap.subject == subject), None)
+
+    def keys(self, kind: str) -> list[str]:
+        return [key for key, thing in self.things.items() if thing.kind == kind]
+
+
+def portrait(node: Node) -> Portrait:
+    models = Counter(
+        known(gpu.name) or f"{known(gpu.vendor)} {known(gpu.device_id) or 0:04x}" for gpu in node.gpus
+    )
+    return Portrait(
+        node.origin.format if node.origin.format in ("hwloc", "nccl") else None,
+        known(node.system.product), known(node.system.cpu_model),
+        max(sorted(models), key=models.__getitem__, default=None), things(node),
+        tuple(gap for gap in node.gaps if gap.subject in _LISTINGS or gap.subject.endswith(_PARTS)),
+    )  # fmt: skip
+
+
+def unlisted(node: Portrait, key: str, thing: Thing) -> Unknown | None:
+    """Return why a node's input could not have shown a thing, so that its absence means nothing."""
+    if (thing.kind, node.xml) in (
+        ("PCI device", "hwloc"),
+        ("PCI device", "nccl"),
+        ("NUMA node", "nccl"),
+    ):
+        return Unknown(Why.NOT_IN_FORMAT, node.xml or "", "such a file lists only some of them")
+    if thing.kind == "NUMA node":
+        return node.gap("NUMA nodes")
+    if thing.kind == "GPU" and "bound to" not in thing.facts and node.gap("NVIDIA driver") is not None:
+        return node.gap("NVIDIA driver")  # only the driver ever knew of it, as under WSL
+    if thing.kind.endswith("link"):
+        ends = [node.things[part].name for part in thing.parts if part in node.things]
+        subjects = (
+            "XGMI rates",
+            "NVIDIA driver",
+            *(f"{end} {what}" for end in ends for what in ("fabric", "NVLinks", "details")),
+        )
+        reasons = [
+            gap.unknown for gap in node.gaps if gap.subject in subjects or gap.subject.endswith(" links")
+        ]
+        return reasons[0] if reasons else None
+    reason = node.gap(f"{key} identity")
+    return (
+        node.gap("PCI devices")
+        if reason is None and not (thing.kind == "GPU" and node.keys("GPU"))
+        else reason
+    )

@@ -1,0 +1,44 @@
+"""What a survey says about many nodes."""
+
+from msgspec import Struct
+
+from hopmap.model.results import Difference, Finding
+from hopmap.model.unknown import Gap
+
+
+class Group(Struct, frozen=True):
+    """Nodes that are alike. `differences` are from the nearest larger group of their kind; it is `odd` if far smaller."""
+
+    nodes: tuple[str, ...]
+    description: str
+    differences: tuple[Difference, ...]
+    odd: bool
+
+
+class Outlier(Struct, frozen=True):
+    """A node that differs from its kind. In each difference, `before` is the usual value and `after` its own."""
+
+    node: str
+    differences: tuple[Difference, ...]
+
+
+class FleetFinding(Struct, frozen=True):
+    """One finding, with the readings of the first node that has it."""
+
+    nodes: tuple[str, ...]
+    finding: Finding
+
+
+class Survey(Struct, frozen=True):
+    """`groups` come largest first. `missing` has each node or file that gave no result, with the reason.
+
+    `timed` counts the nodes whose rates were compared with their group's. `reused` are results of an earlier run.
+    """
+
+    groups: tuple[Group, ...]
+    outliers: tuple[Outlier, ...]
+    missing: tuple[Gap, ...]
+    findings: tuple[FleetFinding, ...]
+    timed: int
+    synthetic: bool
+    reused: int = 0

@@ -1,0 +1,121 @@
+"""A survey of three nodes, each given another saved machine: under a real Slurm, ClusterShell and a stand-in Flux."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import hopmap
+from hopmap.cluster.results import read
+from tests.builder.fleet import machine_with
+from tests.launchers.cluster import Network, start_slurm
+from tests.support import HOPMAP, ROOT
+
+# What a node does is in a file that bears its name.
+NODE = f"""#!/bin/sh
+here=$(dirname "$0") node=$1
+shift
+echo "$node" >> "$here/asked"
+echo "Welcome to $node"
+case $(cat "$here/$node.fate" 2>/dev/null) in
+  killed) kill -KILL $PPID $$ ;;
+  hung) exec sleep 100 ;;
+  failed) echo "No module named hopmap" >&2; exit 1 ;;
+  garbled) HOPMAP_INPUT="$here/$node" {HOPMAP} "$@" | sed 3d; exit ;;
+esac
+HOPMAP_INPUT="$here/$node" exec {HOPMAP} "$@"
+"""
+ENGINES = {
+    "slurm": (("salloc", "--quiet", "--no-kill", "-N3"), "$SLURMD_NODENAME", ()),
+    "clush": ((), "%h", ("--nodes", "n[1-3]", "--worker", "exec")),
+    "flux": (("env", "FLUX_URI=local:///stand-in"), "$NODE", ("--nodes", "n[1-3]")),
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nodes")
+    for name, fault in (("n1", None), ("n2", "narrow"), ("n3", None)):
+        hopmap.snapshot(
+            folder / name, machine_with(fault, "localhost").write(folder / f".{name}"), keep_identifiers=True
+        )
+    (folder / "node").write_text(NODE)
+    (folder / "flux").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT}/tests/stand_ins/flux.py "$@"\n')
+    for script in ("node", "flux"):
+        (folder / script).chmod(0o755)
+    return folder
+
+
+def survey(network, engine, saved, results, *more, before=(), **fates):
+    pytest.importorskip("ClusterShell")
+    for name in ("n1", "n2", "n3"):
+        (saved / f"{name}.fate").write_text(fates.get(name, ""))
+    (saved / "asked").write_text("")
+    prefix, name, options = ENGINES[engine]
+    arguments = ("--json", "--results", results, "--command", f"{saved}/node {name}", *options, *more)
+    done = network.run(
+        *prefix, *before, HOPMAP, "survey", *arguments, env={"PATH": f"{saved}:{network.env['PATH']}"}
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    found = json.loads(done.stdout)
+    reasons = {gap["subject"]: gap["detail"] for gap in found["gaps"]}
+    assert found["missing"] == list(reasons)
+    return found, reasons, sorted((saved / "asked").read_text().split())
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.getfixturevalue("slurm" if request.param == "slurm" else "network"), request.param
+
+
+def test_a_killed_and_a_hung_node_cost_no_other_result_and_a_second_run_resumes(engine, saved, tmp_path):
+    found, reasons, asked = survey(*engine, saved, tmp_path, "--timeout", "10s", n2="killed", n3="hung")
+    assert ([group["nodes"] for group in found["groups"]], asked) == ([["n1"]], ["n1", "n2", "n3"])
+    # Flux tells of a task's death only when the whole job ends.
+    assert reasons["n2"].startswith(
+        "it gave no result" if engine[1] == "flux" else "it ended without a result"
+    )
+    assert reasons["n3"] == "it gave no result in 10 s"
+    found, reasons, asked = survey(*engine, saved, tmp_path)
+    assert (reasons, asked, found["reused"]) == ({}, ["n2", "n3"], 1)
+    assert [group["nodes"] for group in found["groups"]] == [["n1", "n3"], ["n2"]]
+    assert [(o["node"], o["differences"][0]["after"]) for o in found["outliers"]] == [("n2", "x8")]
+    assert [outlier.node for outlier in hopmap.survey(tmp_path).outliers] == ["n2"]
+
+
+def test_a_failed_and_a_garbled_node_are_named(engine, saved, tmp_path):
+    found, reasons, _ = survey(*engine, saved, tmp_path, n1="failed", n3="garbled")
+    assert reasons == {
+        "n1": "hopmap failed there (exit status 1): No module named hopmap",
+        "n3": "it sent a broken result",
+    }
+    assert found["groups"][0]["nodes"] == ["n2"]
+
+
+def test_flux_is_not_asked_for_a_node_that_is_down(network, saved, tmp_path):
+    found, reasons, _ = survey(network, "flux", saved, tmp_path, "--nodes", "n[1,4]")
+    assert (list(reasons), found["groups"][0]["nodes"]) == (["n4"], ["n1"])
+
+
+def test_a_node_whose_slurmd_died_does_not_cost_the_step(slurm, saved, tmp_path):
+    with tempfile.TemporaryDirectory(prefix="hopmap-") as folder:  # a cluster of its own, since it is damaged
+        Path(folder).chmod(0o755)
+        network = Network(Path(folder))
+        try:
+            start_slurm(network)
+            kill = ("sh", "-c", f'kill -KILL "$(cat {folder}/slurmd.n3.pid)"; exec "$@"', "sh")
+            found, reasons, _ = survey(network, "slurm", saved, tmp_path, before=kill)
+        finally:
+            network.close()
+    assert [group["nodes"] for group in found["groups"]] == [["n1"], ["n2"]]
+    assert "cannot be reached" in reasons["n3"]
+
+
+def test_live_nodes_are_measured(network, tmp_path):
+    pytest.importorskip("ClusterShell")
+    done = network.run(HOPMAP, "survey", "-w", "n1", "--worker", "exec", "--bench", "--results", tmp_path)
+    assert "1 node of 1 kind" in done.stdout, done.stderr
+    (kept,) = tmp_path.iterdir()
+    assert {timing.test for timing in read(str(kept)).timings} >= {"triad"}
