@@ -94,8 +94,11 @@ def library():
     return folder / "stand-in.so"
 
 
-def environment(backend, gpus=FOUR_DOMAINS, *, faults=(), compiler=True, log=None):
-    """Return the variables under which `cuda` or `hip` has these GPUs, and the other has no library."""
+def environment(backend, gpus=FOUR_DOMAINS, *, faults=(), compiler=True, log=None, hidden=False):
+    """Return the variables under which `cuda` or `hip` has these GPUs, and the other has no library.
+
+    If device memory is `hidden`, the host crashes when it touches it, as with a discrete GPU.
+    """
     path, absent = str(library()), str(library().with_name("absent.so"))
     present = {"cuda": ("CUDA", "NVRTC"), "hip": ("HIP", "HIPRTC")}[backend][: 2 if compiler else 1]
     return {
@@ -105,5 +108,6 @@ def environment(backend, gpus=FOUR_DOMAINS, *, faults=(), compiler=True, log=Non
         },
         "GPU_STAND_IN_DEVICES": "\n".join(gpu.line() for gpu in gpus),
         "GPU_STAND_IN_FAULTS": " ".join(faults),
+        "GPU_STAND_IN_HIDDEN": "1" * hidden,
         "GPU_STAND_IN_LOG": str(log or ""),
     }

@@ -15,6 +15,14 @@
 #define ANSWER(attribute, value) case attribute: GIVE(value)
 #define NAME(error) case error: return #error
 
+// What a GPU-aware MPI gets from a driver: a way into the allocation that starts at an address.
+extern "C" void stand_in_expose(const void *address) {
+    LOCK;
+    auto found = blocks.find((char *)address);
+    if (found != blocks.end() && std::exchange(found->second.hidden, false))
+        mprotect(found->first, found->second.size, PROT_READ | PROT_WRITE);
+}
+
 // A context is its device's index, offset so that one taken for the other is refused.
 static int index_of(CUcontext context) { return (size_t)context - 0x1000; }
 

@@ -4,6 +4,7 @@
 // Time is simulated: a stream's clock advances by bytes / rate, so a test knows what must be measured.
 #include <dlfcn.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,7 +38,7 @@ struct Gpu {
     double memory_rate, host_rate, peer_rate;
     std::set<int> enabled;
 };
-struct Block { size_t size; int device; };  // device -1: registered host memory
+struct Block { size_t size; int device; bool hidden = false; };  // device -1: registered host memory
 struct Stream { int device; double clock = 0; std::vector<std::function<void()>> queue; };
 struct Event { int device; double time = 0; bool done = false; };
 struct Module { int device; void *library; };
@@ -117,9 +118,11 @@ int allocate(void **out, size_t size) {
     DEVICE(current);
     REQUIRE(size, INVALID);
     REQUIRE(!fails("allocate") && size <= gpus[current].memory - gpus[current].used, NO_MEMORY);
-    REQUIRE(!posix_memalign(out, 256, size), NO_MEMORY);
+    bool hidden = !setting("GPU_STAND_IN_HIDDEN").empty();
+    *out = mmap(nullptr, size, hidden ? PROT_NONE : PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(*out != MAP_FAILED, NO_MEMORY);
     gpus[current].used += size;
-    blocks[(char *)*out] = {size, current};
+    blocks[(char *)*out] = {size, current, hidden};
     return OK;
 }
 
@@ -135,7 +138,7 @@ int release(void *address, bool host) {
     LOCK;
     auto found = blocks.find((char *)address);
     REQUIRE(found != blocks.end() && (found->second.device < 0) == host, INVALID);
-    if (!host) gpus[found->second.device].used -= found->second.size, free(address);
+    if (!host) gpus[found->second.device].used -= found->second.size, munmap(address, found->second.size);
     blocks.erase(found);
     note_held();
     return OK;
@@ -148,12 +151,19 @@ int make_stream(void *out) {
     return OK;
 }
 
+void protect_hidden(int access) {
+    for (auto &[address, block] : blocks)
+        if (block.hidden) mprotect(address, block.size, access);
+}
+
 int drain(void *handle) {
     LOCK;
     Stream *stream = (Stream *)handle;
     REQUIRE(streams.count(stream), BAD_HANDLE);
     note("busy " + std::to_string(std::count_if(streams.begin(), streams.end(), [](Stream *s) { return s->queue.size(); })));
+    protect_hidden(PROT_READ | PROT_WRITE);
     for (auto &work : std::exchange(stream->queue, {})) work();
+    protect_hidden(PROT_NONE);
     return OK;
 }
 

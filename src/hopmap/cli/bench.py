@@ -7,10 +7,11 @@ import click
 
 import hopmap
 from hopmap import loading
-from hopmap.cli import bench_devices, options, output
+from hopmap.cli import bench_devices, bench_mpi, options, output
 from hopmap.cli.bench_output import common_options, names, run
 from hopmap.model.cpusets import parse_list
 from hopmap.report.device_text import list_lines
+from hopmap.report.mpi_text import offer_lines
 from hopmap.report.results_json import run_document
 
 
@@ -50,11 +51,11 @@ def command(context: click.Context, listing: bool, as_json: bool) -> int:
         if as_json:
             output.print_json(run_document(found))
         else:
-            output.print_lines(list_lines(found))
+            output.print_lines(list_lines(found) + offer_lines())
     return 0
 
 
-for _command in (bench_devices.buffer, bench_devices.pattern, bench_devices.copy):
+for _command in (bench_devices.buffer, bench_devices.pattern, bench_devices.copy, bench_mpi.mpi):
     command.add_command(_command)
 
 

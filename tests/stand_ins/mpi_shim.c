@@ -1,0 +1,52 @@
+// Preloaded over a real MPI, to make it GPU-aware or faulty. Each SHIM_ variable of a fault names the rank that has it.
+#include <dlfcn.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// mpi4py calls the large-count functions where there are any.
+#if MPI_VERSION >= 4
+#define WIDE(name) name##_c
+typedef MPI_Count Count;
+#else
+#define WIDE(name) name
+typedef int Count;
+#endif
+
+static int has(const char *fault) {
+    int rank;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    return getenv(fault) && atoi(getenv(fault)) == rank;
+}
+
+static void reach(const void *buffer) {
+    static void (*expose)(const void *);
+    if (!getenv("SHIM_GPU_RUNTIME")) return;
+    if (!expose) expose = dlsym(dlopen(getenv("SHIM_GPU_RUNTIME"), RTLD_NOW), "stand_in_expose");
+    expose(buffer);
+}
+
+int MPIX_Query_cuda_support(void) { return getenv("SHIM_CLAIMS_CUDA") != NULL; }
+
+int WIDE(MPI_Send)(const void *buffer, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
+    reach(buffer);
+    if (has("SHIM_SLOW")) usleep(40000);
+    return has("SHIM_FAILS") ? MPI_ERR_OTHER : WIDE(PMPI_Send)(buffer, count, type, to, tag, comm);
+}
+
+int WIDE(MPI_Recv)(void *buffer, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Status *status) {
+    reach(buffer);
+    int result = WIDE(PMPI_Recv)(buffer, count, type, from, tag, comm, status);
+    if (has("SHIM_CORRUPTS")) ((char *)buffer)[count / 2] ^= 4;
+    return result;
+}
+
+int WIDE(MPI_Isend)(const void *buffer, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
+    reach(buffer);
+    return WIDE(PMPI_Isend)(buffer, count, type, has("SHIM_MUTE") ? MPI_PROC_NULL : to, tag, comm, request);
+}
+
+int WIDE(MPI_Irecv)(void *buffer, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Request *request) {
+    reach(buffer);
+    return WIDE(PMPI_Irecv)(buffer, count, type, from, tag, comm, request);
+}
