@@ -1,6 +1,7 @@
 """The command line: parses, calls the API and prints. A command's module is imported when it runs."""
 
 import importlib
+import os
 import sys
 from typing import NoReturn
 
@@ -11,8 +12,9 @@ from hopmap.errors import HopmapError
 
 _COMMANDS = (
     "check", "map", "gpus", "path", "place", "audit", "bench", "units",
-    "watch", "serve", "stat", "pmu", "doctor", "snapshot", "diff", "survey",
+    "watch", "serve", "stat", "pmu", "doctor", "snapshot", "diff", "survey", "completion",
 )  # fmt: skip
+COMPLETE_VARIABLE = "_HOPMAP_COMPLETE"
 _INTERRUPTED = 130  # as a shell reports SIGINT
 
 
@@ -24,6 +26,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"hopmap.cli.{cmd_name}").command
+        if ctx.resilient_parsing:  # only while completing
+            from hopmap.cli.completion import teach
+
+            teach(command)
         return command
 
 
@@ -34,7 +40,10 @@ class _LazyGroup(click.Group):
 def command() -> None:
     """Which way does data move on this node, how fast should that be, how fast is it, and why not?
 
-    Start with "hopmap check". Options follow the command: hopmap map -i node.xml --json
+    \b
+    Start with one of these. Options follow the command, and each has --help.
+      hopmap check                     # this node
+      hopmap check -i example:faulty   # a made-up GPU node with four faults
 
     Exit status: 0 fine; 1 a warning, failure or difference; 2 bad usage or input; 3 cannot be done here.
     """
@@ -50,6 +59,11 @@ def _fail(message: str, status: int) -> NoReturn:
 def main() -> NoReturn:
     """Run a command, and turn every error that a user can cause into one line and an exit status."""
     try:
+        if request := os.environ.get(COMPLETE_VARIABLE):
+            from hopmap.cli.completion import answer
+
+            answer(command, request)
+            sys.exit(0)
         status = command.main(prog_name="hopmap", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         print(error.format_message(), file=sys.stderr)

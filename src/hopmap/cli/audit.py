@@ -9,7 +9,13 @@ from hopmap.report.audit_json import audit_document
 from hopmap.report.audit_text import audit_lines
 
 
-@click.command("audit")
+@click.command(
+    "audit",
+    epilog=options.examples(
+        "hopmap audit             # every job with a rank that you may read",
+        "hopmap audit 4711 4712   # these processes, or the ranks below them",
+    ),
+)
 @click.argument("pids", nargs=-1, type=click.IntRange(min=1), metavar="[PID]...")
 @click.option("-i", "--input", "source", hidden=True)  # so that a saved node is refused with the reason
 @options.json_option

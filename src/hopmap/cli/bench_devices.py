@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import hopmap
+from hopmap.cli import options
 from hopmap.cli.bench_output import common_options, names, run
-from hopmap.cli.options import node_index
 from hopmap.model.tasks import BACKENDS, BUFFER_FLAGS, BUFFERS
 
 
@@ -23,15 +23,17 @@ def _choice(*choices: str) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
-_tests = _listed("--test", "tests", "NAME", "See hopmap bench --list; may be repeated.")
+_tests = _listed("--test", "tests", "NAME", "One of those in hopmap bench --list. May be repeated.")
 _devices = _listed(
-    "--device", "devices", "NAME", "gpu1, cuda0, hip0, opencl0 or a PCI address; may be repeated."
+    "--device", "devices", "NAME", "gpu1, cuda0, hip0, opencl0 or a PCI address. May be repeated."
 )
-_backend = click.option("--backend", type=_choice(*BACKENDS), help="Default: CUDA and HIP, or else OpenCL.")
+_backend = click.option(
+    "--backend", type=_choice(*BACKENDS), help="The runtime. Default: CUDA and HIP, or else OpenCL."
+)
 _log = click.option("--log", is_flag=True, help="Also print the time of every pass.")
 
 
-@click.command()
+@click.command(epilog=options.examples("hopmap bench buffer --test map --size 32MiB"))
 @_devices
 @_tests
 @click.option("--backend", type=_choice("opencl"), expose_value=False, hidden=True)
@@ -43,9 +45,13 @@ _log = click.option("--log", is_flag=True, help="Also print the time of every pa
 @_listed("--output-flags", "output_flags", "FLAGS", "Of the buffer that kernels write.")
 @_listed("--copy-flags", "copy_flags", "FLAGS", "Of the source of copy-buffer.")
 @click.option(
-    "--layout", type=_choice("interleaved", "chunked"), help="Default: the faster in a short trial."
+    "--layout",
+    type=_choice("interleaved", "chunked"),
+    help="How work-items share the buffer. Default: the faster in a short trial.",
 )
-@click.option("--work-items", type=int, metavar="N", help="Default: enough to fill the device.")
+@click.option(
+    "--work-items", type=int, metavar="N", help="In each kernel. Default: enough to fill the device."
+)
 @click.option("--workers", type=int, metavar="N", help="Host threads that read and write. Default: 1.")
 @_log
 @common_options
@@ -58,7 +64,7 @@ def buffer(**given: Any) -> int:
     return run(hopmap.bench_buffer, **given)
 
 
-@click.command()
+@click.command(epilog=options.examples("hopmap bench pattern --device gpu0 --test triad"))
 @_backend
 @_devices
 @_tests
@@ -70,14 +76,26 @@ def pattern(**given: Any) -> int:
     return run(hopmap.bench_pattern, **given)
 
 
-@click.command()
+@click.command(
+    epilog=options.examples(
+        "hopmap bench copy --save before.json",
+        "hopmap bench copy --device gpu0 --test host-to-device --sweep",
+    )
+)
 @_backend
 @_devices
 @_tests
 @click.option("--size", metavar="SIZE", help="One copy. Default: 256 MiB.")
-@click.option("--host-memory", type=_choice("pinned", "pageable"), help="Default: both.")
-@click.option("--engine", type=_choice("copy-engine", "kernel"), help="Default: both.")
-@click.option("--memory-node", type=node_index, metavar="NODE", help="Default: each NUMA node in turn.")
+@click.option(
+    "--host-memory", type=_choice("pinned", "pageable"), help="The kind of host buffer. Default: both."
+)
+@click.option("--engine", type=_choice("copy-engine", "kernel"), help="What moves the data. Default: both.")
+@click.option(
+    "--memory-node",
+    type=options.node_index,
+    metavar="NODE",
+    help="Where the host buffer lies, such as numa0. Default: each node in turn.",
+)
 @click.option("--sweep", is_flag=True, help="Measure each size up to --size.")
 @_log
 @common_options

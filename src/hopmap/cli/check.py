@@ -26,7 +26,9 @@ def _page(checkup: "hopmap.Checkup") -> bytes:
     return check_page(checkup, plan).encode(errors="backslashreplace")
 
 
-@click.command("check")
+@click.command(
+    "check", epilog=options.examples("hopmap check --html node.html", "hopmap check -i example:faulty")
+)
 @options.input_option
 @options.json_option
 @options.all_option
@@ -38,7 +40,11 @@ def command(
     source: str | None, as_json: bool, everything: bool, fail_on: str, no_measure: bool, baseline: str | None,
     dmidecode: str | None, ignore: tuple[str, ...], html: str | None,
 ) -> int:  # fmt: skip
-    """Map this node, measure it briefly and give a verdict."""
+    """Map this node, measure it briefly and give a verdict.
+
+    This is map, a few seconds of bench, and doctor in one run. A saved node is not measured. The exit status is 1
+    after a warning or a failure.
+    """
     if html == "-" and as_json:
         raise InputError("standard output can take the page or the JSON, not both: give --html a file")
     node, before = hopmap.load(source), None if baseline is None else hopmap.load(baseline)

@@ -8,15 +8,17 @@ from hopmap.report.diff_text import diff_lines
 from hopmap.report.results_json import diff_document
 
 
-@click.command("diff")
+@click.command(
+    "diff", epilog=options.examples("hopmap diff node.json.gz", "hopmap diff example:mi300x example:faulty")
+)
 @click.argument("a")
 @click.argument("b", required=False)
 @options.json_option
 def command(a: str, b: str | None, as_json: bool) -> int:
     """Say what changed from node A to node B.
 
-    Each is anything that -i takes. Without B, A is compared with this machine. The exit status is 1 if they
-    differ. Idle link speeds, counters and pseudonyms are ignored.
+    Each is a snapshot, a sysfs folder or archive, XML, or example:NAME. Without B, A is compared with this
+    machine. The exit status is 1 if they differ. Idle link speeds, counters and pseudonyms are ignored.
     """
     before, after = hopmap.load(a), hopmap.load(b)
     comparison = hopmap.diff(before, after)

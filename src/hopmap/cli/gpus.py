@@ -9,7 +9,7 @@ from hopmap.report.gpus_text import gpus_lines
 from hopmap.report.results_json import gpus_document
 
 
-@click.command("gpus")
+@click.command("gpus", epilog=options.examples("ROCR_VISIBLE_DEVICES=2,3 hopmap gpus -i example:mi300x"))
 @options.input_option
 @options.json_option
 def command(source: str | None, as_json: bool) -> None:

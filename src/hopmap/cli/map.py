@@ -39,14 +39,20 @@ def _render(node: Node, form: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-@click.command("map")
+@click.command(
+    "map",
+    epilog=options.examples(
+        "hopmap map -i example:mi300a", "hopmap map -o node.svg", "hopmap map --format hwloc -o node.xml"
+    ),
+)
 @options.input_option
 @options.json_option
 @click.option(
     "--format",
     "form",
     type=click.Choice(_FORMATS, case_sensitive=False),
-    help="Default: text. svg and dot are pictures; hwloc is XML for lstopo; nccl is for NCCL_TOPO_FILE.",
+    help="svg and dot are pictures; hwloc is XML for lstopo; nccl is for NCCL_TOPO_FILE. "
+    "Default: by the ending of -o (.json, .svg, .dot), else text.",
 )
 @click.option(
     "-o", "--output", "path", metavar="FILE", default="-", help="Write to a file, whole or not at all."

@@ -28,6 +28,11 @@ fail_on_option = click.option(
 )
 
 
+def examples(*lines: str) -> str:
+    """Return the end of a command's help. The \\b keeps click from wrapping the lines."""
+    return "\n  ".join(("\b\nExamples:", *lines))
+
+
 def verdict_options(command: _Command) -> _Command:
     for option in (
         click.option(

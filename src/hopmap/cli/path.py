@@ -9,7 +9,13 @@ from hopmap.report.path_text import path_lines
 from hopmap.report.results_json import path_document
 
 
-@click.command("path")
+@click.command(
+    "path",
+    epilog=options.examples(
+        "hopmap path gpu0 gpu3 -i example:mi250x",
+        "hopmap path numa0 gpu0 --measured 12GB/s -i example:mi300x",
+    ),
+)
 @click.argument("a")
 @click.argument("b")
 @click.option(

@@ -17,15 +17,29 @@ def _choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
 
 
-@click.command("place")
+@click.command(
+    "place",
+    epilog=options.examples(
+        "hopmap place -i example:mi300a --partition CPX", "hopmap place -n 4 --emit srun -- ./app --size 9"
+    ),
+)
 @click.argument("program", nargs=-1)
-@click.option("-n", "--ranks", type=_COUNT, metavar="N", help="Ranks on one node. Default: one for each GPU.")
+@click.option(
+    "-n",
+    "--ranks",
+    type=_COUNT,
+    metavar="N",
+    help="Ranks on one node. Default: one for each GPU, else NUMA node.",
+)
 @click.option("--cpus", metavar="LIST", help="The usable CPUs, such as 1-7,9-15. Default: the job's.")
 @click.option(
     "--reserve-per-l3", type=_AMOUNT, default=0, metavar="N", help="Keep the first N cores of each L3 free."
 )
 @click.option(
-    "--threads", type=_COUNT, metavar="N", help="Threads a rank. Default: OMP_NUM_THREADS, else one a CPU."
+    "--threads",
+    type=_COUNT,
+    metavar="N",
+    help="Threads per rank. Default: OMP_NUM_THREADS, else one per CPU.",
 )
 @click.option(
     "--smt", type=_COUNT, default=1, metavar="N", help="Hardware threads to use on each core. Default: 1."
@@ -48,15 +62,20 @@ def _choice(*values: str) -> click.Choice[str]:
 @click.option(
     "--emit", "kind", type=_choice(*_KINDS), help="Print a script, a launch line or a plan file instead."
 )
-@click.option("--nodes", type=_COUNT, default=1, metavar="N", help="With --emit: the number of nodes.")
 @click.option(
-    "--mpi", type=_choice("openmpi", "mpich"), default="openmpi", help="With --emit mpirun: whose mpirun."
+    "--nodes", type=_COUNT, default=1, metavar="N", help="With --emit: the number of nodes. Default: 1."
+)
+@click.option(
+    "--mpi",
+    type=_choice("openmpi", "mpich"),
+    default="openmpi",
+    help="With --emit mpirun: whose mpirun. Default: openmpi.",
 )
 @click.option(
     "--flux-option",
     type=_choice("gpumode", "amd-gpumode"),
     default="gpumode",
-    help="With --emit flux: how the site takes the partition mode.",
+    help="With --emit flux: how the site takes the partition mode. Default: gpumode.",
 )
 @click.option("-o", "--output", "path", metavar="FILE", default="-", help="With --emit: write to a file.")
 @options.input_option
@@ -68,7 +87,7 @@ def command(
     """Plan where the ranks of a job go on a node.
 
     Each rank gets CPUs, OpenMP threads, memory nodes, GPUs and its nearest NIC. With --emit, give the program
-    after "--": hopmap place -n 4 --emit srun -- ./app --size 9
+    after "--". Nothing is bound or run.
     """
     if kind is None and (program or path != "-"):
         raise click.UsageError("A program and -o need --emit. To run a program, use hopmap-exec.")

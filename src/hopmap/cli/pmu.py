@@ -31,10 +31,10 @@ def given(filters: dict[str, str | None]) -> dict[str, str]:
 
 @click.group("pmu")
 def command() -> None:
-    """Which counter sees this traffic, and how is it programmed?"""
+    """Say which counter sees some traffic, and how to program it."""
 
 
-@command.command("list")
+@command.command("list", epilog=options.examples("hopmap pmu list c2c0 -i example:gh200x4"))
 @click.argument("name", required=False)
 @chip_option
 @options.input_option
@@ -53,7 +53,9 @@ def list_command(name: str | None, chip: str | None, source: str | None, as_json
     return 0
 
 
-@command.command("which")
+@command.command(
+    "which", epilog=options.examples("hopmap pmu which --chip grace-hopper --source gpu --kind ats")
+)
 @click.option(
     "--source",
     "initiator",
@@ -65,7 +67,12 @@ def list_command(name: str | None, chip: str | None, source: str | None, as_json
     "--kind", type=click.Choice(KINDS, case_sensitive=False),
     help="How a GPU's access is translated; or a PCIe read, or how a PCIe write is ordered.",
 )  # fmt: skip
-@click.option("--socket", type=int, help="The socket whose PMUs look. Default: the source's, else the first.")
+@click.option(
+    "--socket",
+    type=int,
+    metavar="N",
+    help="The socket whose PMUs look. Default: the source's, else the first.",
+)
 @filter_options
 @chip_option
 @options.input_option
@@ -74,11 +81,9 @@ def which_command(
     initiator: str | None, destination: str | None, kind: str | None, socket: int | None, chip: str | None,
     source: str | None, as_json: bool, **filters: str | None,
 ) -> int:  # fmt: skip
-    """Tell which PMU sees some traffic, with the perf line that counts it.
+    """Say which PMU sees some traffic, with its perf line.
 
     Without options it prints this chip's whole table. With --chip it works on any machine.
-
-    Example: hopmap pmu which --chip grace-hopper --source gpu --destination cpu-memory --kind ats
     """
     found = pmus.which_pmu(
         source,
@@ -96,7 +101,9 @@ def which_command(
     return 0
 
 
-@command.command("encode")
+@command.command(
+    "encode", epilog=options.examples("hopmap pmu encode --chip grace nvidia_pcie_pmu_0/rd_bytes_loc/")
+)
 @click.argument("event")
 @filter_options
 @chip_option
@@ -105,11 +112,9 @@ def which_command(
 def encode_command(
     event: str, chip: str | None, source: str | None, as_json: bool, **filters: str | None
 ) -> int:
-    """Show what perf_event_open is given for EVENT, which is in perf's syntax.
+    """Show what perf_event_open is given for EVENT.
 
-    A Grace filter that is left out is set to all. With --chip, NVIDIA's events encode on any machine.
-
-    Example: hopmap pmu encode nvidia_pcie_pmu_0/rd_bytes_loc,root_port=0x3/
+    EVENT is in perf's syntax. A Grace filter that is left out is set to all. With --chip, NVIDIA's events encode on any machine.
     """
     encodings = pmus.encode_event(event, source, chip=chip, filters=given(filters))
     if as_json:

@@ -10,15 +10,24 @@ from hopmap.cli import options, output
 from hopmap.errors import InputError, UnavailableError
 
 
-@click.command("serve")
+@click.command("serve", epilog=options.examples("hopmap serve", "hopmap serve --once --textfile hopmap.prom"))
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.input_option
 @options.interval_option("5s")
 @click.option(
-    "--address", default="127.0.0.1", show_default=True, help="Where to listen; 0.0.0.0 is everywhere."
+    "--address",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Where to listen; 0.0.0.0 is everywhere.",
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=9743, show_default=True, help="0 takes a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=9743,
+    show_default=True,
+    help="The port; 0 takes a free one.",
 )
 @click.option(
     "--textfile", metavar="FILE", help="Keep this file current for node_exporter, instead of listening."
@@ -30,7 +39,7 @@ def command(
 ) -> None:  # fmt: skip
     """Export the links' traffic, state and errors to Prometheus.
 
-    NAME chooses links, as for hopmap watch. The server has no authentication.
+    NAME chooses links, as for hopmap watch. The server has no authentication. It needs the extra "prometheus".
     """
     try:
         from prometheus_client import CollectorRegistry, generate_latest, start_http_server
@@ -43,7 +52,7 @@ def command(
         and click.get_current_context().get_parameter_source("interval") == click.core.ParameterSource.DEFAULT
     ):
         interval = 1
-    samples = hopmap.watch(source, interval=interval, only=names, count=1 if once else None)
+    samples = hopmap.watch(source, interval_s=interval, only=names, count=1 if once else None)
     registry, collector = CollectorRegistry(), None
     with output.until_stopped(), contextlib.closing(samples):
         for sample in samples:

@@ -12,11 +12,13 @@ from hopmap.report.document import Document
 from hopmap.report.text import printable
 
 
-@click.command("snapshot")
+@click.command(
+    "snapshot", epilog=options.examples("hopmap snapshot -o node.json.gz", "hopmap doctor -i node.json.gz")
+)
 @click.option(
     "-o", "--output", "path", required=True, metavar="FILE", help="Where to save it; - is standard output."
 )
-@click.option("--keep-identifiers", is_flag=True, help="Keep the host name, serial numbers and UUIDs.")
+@click.option("--keep-identifiers", is_flag=True, help="Keep the host name, and the GPUs' ids and UUIDs.")
 @options.input_option
 @options.json_option
 def command(path: str, keep_identifiers: bool, source: str | None, as_json: bool) -> None:
@@ -33,5 +35,5 @@ def command(path: str, keep_identifiers: bool, source: str | None, as_json: bool
         body = {"file": path, "size_bytes": len(data), "redacted": not keep_identifiers}
         output.print_json(Document().finish("snapshot", body))
     elif path != "-":
-        state = "identifiers kept" if keep_identifiers else "host name, serial numbers and UUIDs replaced"
+        state = "identifiers kept" if keep_identifiers else "host name, ids and UUIDs replaced"
         print(f"Saved {printable(path)} ({wording.size(len(data))}; {state}).", file=sys.stderr)

@@ -50,7 +50,11 @@ def _check_writable(path: str) -> None:
         )
 
 
-@click.command("stat", context_settings={"allow_interspersed_args": False})
+@click.command(
+    "stat",
+    context_settings={"allow_interspersed_args": False},
+    epilog=options.examples("hopmap stat -- ./app", "hopmap stat --from perf.txt"),
+)
 @click.argument("words", metavar="[--] COMMAND...", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "-e",
@@ -58,7 +62,7 @@ def _check_writable(path: str) -> None:
     "events",
     metavar="EVENT",
     multiple=True,
-    help="Count this instead, in perf's syntax. Can be repeated.",
+    help="Count this instead, in perf's syntax. May be repeated.",
 )
 @click.option(
     "--from", "saved", metavar="FILE", help="Explain saved perf stat output (- for standard input)."
@@ -81,11 +85,12 @@ def command(
     words: tuple[str, ...], events: tuple[str, ...], saved: str | None, interval: float, path: str | None,
     everything: bool, chip: str | None, source: str | None, as_json: bool, **filters: str | None,
 ) -> int:  # fmt: skip
-    """Tell what moved where while COMMAND ran, and end with its status.
+    """Show what moved where while a command ran.
 
-    The counts cover whole sockets, and need CAP_PERFMON or kernel.perf_event_paranoid=0. The report goes to
-    standard error, so that the command's output stays usable. With --json and no -o, the report takes standard
-    output, and the command writes to standard error.
+    The exit status is COMMAND's. The counts cover whole sockets, and need CAP_PERFMON or
+    kernel.perf_event_paranoid=0. The report goes to standard error, so that the command's output stays
+    usable. With --json and no -o, the report takes standard output, and the command writes to standard
+    error.
     """
     if saved is not None:
         if words or events or given(filters):
@@ -108,7 +113,7 @@ def command(
     try:
         run = pmus.stat(
             words, events=events, interval_s=interval, chip=chip, filters=given(filters),
-            env=environment_of("self"),  # Python has added LC_CTYPE to its own
+            environment=environment_of("self"),  # Python has added LC_CTYPE to its own
             stdout=2 if as_json and path in (None, "-") else 1,
         )  # fmt: skip
     except OSError as error:

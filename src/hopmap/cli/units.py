@@ -16,7 +16,7 @@ from hopmap.report.units_json import group_rows, units_document
 from hopmap.report.units_text import units_lines
 
 
-@click.command()
+@click.command("units", epilog=options.examples("hopmap units", "hopmap units --device gpu1 --verify 30s"))
 @click.option("--header", is_flag=True, help="Print the header for your own OpenCL C, HIP or CUDA kernel.")
 @click.option(
     "--device", metavar="NAME", help="gpu1, cuda0, hip0, opencl0 or a PCI address. Default: the first."
@@ -24,7 +24,7 @@ from hopmap.report.units_text import units_lines
 @click.option(
     "--backend",
     type=click.Choice(BACKENDS, case_sensitive=False),
-    help="Default: CUDA and HIP, or else OpenCL.",
+    help="The runtime. Default: CUDA and HIP, or else OpenCL.",
 )
 @click.option("--groups", type=int, metavar="N", help="Work-groups in a launch. Default: 32 for each unit.")
 @click.option("--only", metavar="UNITS", help="Confine the work, as to cpu1, sm0-7, se1 or se1.sa0.cu4.")
@@ -41,7 +41,10 @@ def command(
     header: bool, device: str | None, backend: str | None, groups: int | None, only: str | None,
     verify: float | None, sub_devices: bool, as_csv: bool, as_json: bool, fail_on: str, source: str | None,
 ) -> int:  # fmt: skip
-    """Show which compute unit ran each work-group."""
+    """Show which compute unit ran each work-group.
+
+    It needs CUDA, HIP or OpenCL: hopmap bench --list shows the devices.
+    """
     if header + as_csv + as_json > 1:
         raise InputError("choose one of --header, --csv and --json")
     if header:
@@ -51,7 +54,7 @@ def command(
     with output.progress() as progress:
         run = hopmap.units(
             node, backend=backend, device=device, groups=groups, only=only,
-            verify=verify, sub_devices=sub_devices, progress=progress,
+            verify_s=verify, sub_devices=sub_devices, progress=progress,
         )  # fmt: skip
     if as_json:
         output.print_json(units_document(run))

@@ -65,7 +65,9 @@ def _show(samples: Iterator[Sample], speed: float) -> None:
             output.print_lines(view.lines(last, width=shutil.get_terminal_size().columns - 1))
 
 
-@click.command("watch")
+@click.command(
+    "watch", epilog=options.examples("hopmap watch xgmi", "hopmap watch --interval 10ms --record run.gz")
+)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.input_option
 @options.interval_option("1s")
@@ -96,7 +98,7 @@ def command(
         raise InputError("choose one of --json and --text")
     if record == "-":
         raise InputError("--record needs a file: for a stream, use --json")
-    samples = hopmap.watch(source, interval=interval, count=count, only=names, record=record)
+    samples = hopmap.watch(source, interval_s=interval, count=count, only=names, record=record)
     with output.until_stopped(), contextlib.closing(samples):
         if as_json or not (as_text or os.isatty(1)):
             _print_json(samples)
