@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hopmap.api.device_bench import bench_buffer, bench_copy, bench_devices, bench_pattern
     from hopmap.api.identity import gpus
     from hopmap.api.mapping import load
+    from hopmap.api.mpi_bench import bench_mpi
     from hopmap.api.paths import path
     from hopmap.api.placing import place
     from hopmap.api.pmus import encode_event, explain_stat, list_pmus, stat, which_pmu
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from hopmap.model.device_results import DeviceMeasurement, DeviceRun
     from hopmap.model.fleet import Survey
     from hopmap.model.job import Audit
+    from hopmap.model.mpi_results import MpiRun
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
     from hopmap.model.pmu import Stat
@@ -48,6 +50,7 @@ __all__ = [
     "HopmapError",
     "InputError",
     "Measurement",
+    "MpiRun",
     "Node",
     "Plan",
     "Route",
@@ -65,6 +68,7 @@ __all__ = [
     "bench_devices",
     "bench_latency",
     "bench_memory",
+    "bench_mpi",
     "bench_pattern",
     "check",
     "decode_unit",
@@ -111,6 +115,8 @@ _HOMES = {
     "model.pmu": ("Stat",),
     "api.surveying": ("survey", "survey_nodes"),
     "model.fleet": ("Survey",),
+    "api.mpi_bench": ("bench_mpi",),
+    "model.mpi_results": ("MpiRun",),
     "errors": ("HopmapError", "InputError", "UnavailableError"),
     "model.node": ("Node",),
     "model.results": ("Checkup", "Comparison", "Finding", "Measurement", "Route"),
