@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 
 import pytest
@@ -11,11 +12,14 @@ from hypothesis import strategies as st
 import hopmap
 from hopmap.cluster import wire
 from hopmap.model import hostlist
+from hopmap.report.document import encode
 from hopmap.report.html.survey import survey_page
+from hopmap.report.results_json import check_document
 from tests.browser import Browser
 from tests.builder import machines
 from tests.builder.fleet import FAULTS, lose_gpu, machine_with, result, write_fleet
 from tests.builder.host import Machine
+from tests.builder.settings import process
 from tests.support import run, run_json
 
 
@@ -188,3 +192,72 @@ def test_the_page_has_a_cell_for_each_node_and_keeps_names_as_text(fleet, tmp_pa
         assert browser.each("html", "e.scrollWidth <= e.clientWidth") == [True]
     finally:
         browser.driver.quit()
+
+
+@pytest.mark.parametrize("fault", ["lost", "narrow"])
+@pytest.mark.parametrize(("damaged", "whole"), [(2, 3), (2, 1), (5, 9)])
+def test_damage_is_odd_however_common(tmp_path, fault, damaged, whole):
+    bad = {f"bad{n}": fault for n in range(damaged)}
+    found = odd(results(tmp_path, bad | {f"good{n}": None for n in range(whole)}))
+    assert found.keys() == bad.keys()
+    assert FAULTS[fault][1] in found["bad0"]
+
+
+def test_the_one_sound_node_is_not_blamed(tmp_path):
+    assert odd(results(tmp_path, {f"n{n}": "narrow" if n else None for n in range(9)})) == {}
+
+
+def test_a_rolling_upgrade_is_one_kind_in_two_groups(tmp_path):
+    results(tmp_path, {f"n{n}": "driver" if n < 4 else None for n in range(10)})
+    assert "10 nodes of 1 kind, in 2 groups that differ" in run("survey", tmp_path).stdout
+
+
+def printed(machine):
+    return encode(check_document(hopmap.check(machine.node())))
+
+
+def test_faults_are_named_in_the_node_s_own_numbering(tmp_path):
+    machine = machine_with(host="n3")
+    machine.degrade(machine.uplinks[7], (5, 8))
+    lose_gpu(machine, 0)
+    moved = re.sub(rb"0000:(\w\w):", lambda bus: b"0000:%02x:" % (int(bus[1], 16) + 1), printed(machine))
+    (tmp_path / "n3").write_bytes(moved)
+    (outlier,) = results(tmp_path, {"n1": None, "n2": None}).outliers
+    assert {d.message: d.subjects for d in outlier.differences} == {
+        "the GPU at 0000:05:00.0 is gone": ("gpu0",),
+        "PCIe uplink of switch 0000:e2:00.0 width: x16 -> x8 (narrower)": ("gpu6", "mlx5_7"),
+    }
+
+
+@pytest.mark.parametrize("change", [{"product": None}, {"gpu": "its name without a driver"}])
+def test_a_node_stays_of_its_kind_when_a_name_is_not_known(tmp_path, change):
+    document = json.loads(result("n3", "lost"))
+    document["portrait"] |= change
+    (tmp_path / "n3").write_text(json.dumps(document, sort_keys=True))
+    assert list(odd(results(tmp_path, {"n1": None, "n2": None}))) == ["n3"]
+
+
+def test_a_majority_that_does_not_know_a_fact_hides_no_difference(tmp_path):
+    for name in ("a", "b", "c", "d"):
+        document = json.loads(result(name))
+        del document["portrait"]["things"]["system"]["facts"]["GPU driver"]
+        (tmp_path / name).write_text(json.dumps(document))
+    assert list(odd(results(tmp_path, {"n1": None, "n2": None, "n3": "driver"}))) == ["n3"]
+
+
+def test_a_job_s_wrong_mask_is_reported_but_not_held_against_its_node(tmp_path):
+    process(machine := machine_with(host="job"), {"ROCR_VISIBLE_DEVICES": "9"})
+    (tmp_path / "job").write_bytes(printed(machine))
+    survey = results(tmp_path, {"n1": None, "n2": None})
+    warned = [(f.nodes, f.finding.rule) for f in survey.findings if f.finding.outcome == "warn"]
+    assert (odd(survey), warned) == ({}, [(("job",), "gpu-mask")])
+
+
+def test_many_snapshots_keep_their_names_and_faults(tmp_path):
+    save(tmp_path, "n0", machine_with())
+    save(tmp_path, "n7", machine_with("narrow"))
+    for number in set(range(1, 20)) - {7}:
+        shutil.copy(tmp_path / "n0", tmp_path / f"n{number}")
+    (tmp_path / "n12").write_bytes(b"")
+    found = run_json("survey", tmp_path, status=1)
+    assert ([o["node"] for o in found["outliers"]], found["missing"]) == (["n7"], [str(tmp_path / "n12")])

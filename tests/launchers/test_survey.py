@@ -119,3 +119,51 @@ def test_live_nodes_are_measured(network, tmp_path):
     assert "1 node of 1 kind" in done.stdout, done.stderr
     (kept,) = tmp_path.iterdir()
     assert {timing.test for timing in read(str(kept)).timings} >= {"triad"}
+
+
+def test_an_earlier_result_does_not_hide_a_later_failure(network, saved, tmp_path):
+    survey(network, "clush", saved, tmp_path)
+    survey(network, "clush", saved, tmp_path, "--fresh", n1="failed")
+    found, _, asked = survey(network, "clush", saved, tmp_path, n1="failed")
+    assert (found["missing"], asked) == (["n1"], ["n1"])
+
+
+def test_a_full_disk_costs_no_result(network, saved, tmp_path):
+    mount = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size=4k full {tmp_path} && exec "$@"',
+        "sh",
+    )
+    found, _, _ = survey(network, "clush", saved, tmp_path, before=mount)
+    assert [group["nodes"] for group in found["groups"]] == [["n1", "n3"], ["n2"]]
+
+
+def test_the_shape_of_the_job_s_own_tasks_hides_no_gpu(slurm, tmp_path):
+    job = ("salloc", "--quiet", "-N1", "--ntasks-per-node=2", "--gpus-per-task=1")
+    tell = ("--results", tmp_path, "--command", 'echo "$CUDA_VISIBLE_DEVICES"; false')
+    done = slurm.run(*job, "env", "SLURM_EXPORT_ENV=NONE", "SLURM_STDOUTMODE=none", HOPMAP, "survey", *tell)
+    assert "(exit status 1): 0,1\n" in done.stdout, done.stderr
+
+
+def sleepers(network):
+    return network.run("sh", "-c", "grep -las 'slee[p].4321' /proc/[0-9]*/cmdline").stdout.split()
+
+
+def test_a_hung_local_task_is_not_left_behind(network, tmp_path):
+    pytest.importorskip("ClusterShell")
+    options = ("-w", "n1", "--worker", "exec", "--timeout", "1s", "--results", tmp_path)
+    assert "no result in 1 s" in network.run(HOPMAP, "survey", *options, "--command", "sleep 4321;").stdout
+    network.wait_until(lambda: not sleepers(network))
+
+
+def test_a_killed_survey_takes_its_step_with_it(slurm, tmp_path):
+    (tmp_path / "job").write_text(f"""
+        {HOPMAP} survey --results {tmp_path} --command 'touch {tmp_path}/began; sleep 4321;' &
+        until [ -e {tmp_path}/began ]; do sleep 0.1; done
+        kill -KILL $!
+        while squeue --steps --noheader | grep -q hopmap; do sleep 0.1; done
+    """)
+    assert slurm.run("salloc", "--quiet", "-N1", "timeout", "30", "sh", tmp_path / "job").returncode == 0

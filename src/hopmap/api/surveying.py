@@ -26,18 +26,16 @@ def survey(
     A path is an input as for `load`, the output of `hopmap check --json`, or a folder of such. One that cannot
     be read is listed as missing. Raises InputError if none can.
     """
-    fleet, given = (
-        Fleet(rules_named(ignore)),
-        [paths] if isinstance(paths, str | os.PathLike) else list(paths),
-    )
+    from hopmap.cluster import reading
+
+    fleet = Fleet(rules_named(ignore))
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
     files = list(results.files_in(os.fspath(path) for path in given))
-    for done, file in enumerate(files):
+    for done, (file, result) in enumerate(zip(files, reading.read_all(files), strict=True)):
         if progress:
             progress(done, len(files), os.path.basename(file))
-        try:
-            result = results.read(file)
-        except InputError as error:
-            fleet.miss(file, Unknown(Why.MALFORMED if os.path.exists(file) else Why.ABSENT, file, str(error)))
+        if isinstance(result, Unknown):
+            fleet.miss(file, result)
         else:
             fleet.add(result, result.host, file)
     found = fleet.survey()
@@ -77,7 +75,7 @@ def survey_nodes(
     fleet, chosen = Fleet(rules_named(ignore)), engines.choose(engine, nodes, worker)
     store, wanted = Store(os.fspath(folder)), []
     for name in chosen.nodes:
-        if kept := None if fresh else store.kept(name, bench):
+        if kept := None if fresh or name in chosen.down else store.kept(name, bench):
             fleet.add(kept, name)
         else:
             wanted.append(name)
@@ -91,8 +89,9 @@ def survey_nodes(
         except InputError as error:
             result = Unknown(Why.MALFORMED, chosen.program, str(error))
         if isinstance(result, Unknown):
+            store.set_aside(name)
             fleet.miss(name, result)
         elif not isinstance(data, Unknown):
             store.keep(name, data)
             fleet.add(result, name)
-    return fleet.survey(reused=len(chosen.nodes) - len(wanted))
+    return fleet.survey(reused=len(chosen.nodes) - len(wanted), unkept=store.trouble)

@@ -63,11 +63,12 @@ def command(
         return 0
     from hopmap.report.survey_json import survey_document
     from hopmap.report.survey_text import survey_lines
+    from hopmap.report.text import printable
 
     given = {name: value for name, value in live.items() if value is not None and value is not False}
     if paths and (stray := given.keys() - {"bench"}):  # saved rates are compared anyway
         raise InputError(
-            f"--{min(stray).replace('folder', 'results')} is for running nodes: leave out it or the files"
+            f"--{min(stray).replace('folder', 'results')} is for running nodes: leave it out, or give no files"
         )
     if html == "-":
         raise InputError("--html needs a file")
@@ -82,10 +83,13 @@ def command(
             f"Reused {wording.count(found.reused, 'result')} of an earlier run; --fresh asks again.",
             file=sys.stderr,
         )
+    if found.unkept:
+        print(f"Not every result was kept for a second run: {printable(found.unkept)}", file=sys.stderr)
     try:
-        output.print_json(survey_document(found)) if as_json else output.print_lines(
-            survey_lines(found, everything)
-        )
+        if as_json:
+            output.print_json(survey_document(found))
+        else:
+            output.print_lines(survey_lines(found, everything))
     finally:
         if html is not None:
             from hopmap.report.html.survey import survey_page

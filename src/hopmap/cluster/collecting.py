@@ -1,148 +1,128 @@
 """Runs an engine, and yields each node's result or the reason for none, as soon as it is known."""
 
 import contextlib
-import os
 import re
-import selectors
 import signal
-import subprocess
-import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from hopmap.cluster import wire
+from hopmap.cluster import process, wire
 from hopmap.cluster.engines import Engine
 from hopmap.errors import UnavailableError
 from hopmap.model.unknown import Maybe, Unknown, Why
 
+Answer = tuple[str, Maybe[bytes]]
 _LABELLED = re.compile(r"\s*([^\s:]+): ?(.*)", re.DOTALL)
-_MAX_LINE = 1 << 16
-_GRACE_S = 5
-
-
-def _lines(command: Sequence[str], timeout_s: float | None) -> Generator[str | None, None, None]:
-    """Yield a command's lines of both streams, and None if its time runs out."""
-    try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-            env=os.environ | {"PYTHONUNBUFFERED": "1"}, start_new_session=True,
-        )  # fmt: skip
-    except OSError as error:
-        raise UnavailableError(f"cannot run {command[0]}: {error.strerror}") from None
-    end = None if timeout_s is None else time.monotonic() + timeout_s
-    with process, selectors.DefaultSelector() as selector:
-        for pipe in filter(None, (process.stdout, process.stderr)):
-            selector.register(pipe, selectors.EVENT_READ, bytearray())
-        try:
-            while selector.get_map():
-                if end is not None and time.monotonic() > end:
-                    yield None
-                    return
-                for key, _ in selector.select(None if end is None else end - time.monotonic()):
-                    chunk = os.read(key.fd, _MAX_LINE)
-                    *whole, rest = (key.data + (chunk or b"\n")).split(b"\n")
-                    key.data[:] = rest[:_MAX_LINE]
-                    if not chunk:
-                        selector.unregister(key.fileobj)
-                    paused = time.monotonic()
-                    yield from (line.decode(errors="replace").rstrip() for line in whole if line.strip())
-                    end = end and end + time.monotonic() - paused  # our own work is not the nodes' time
-        finally:
-            _stop(process, at_once=bool(selector.get_map()))
-
-
-def _stop(process: "subprocess.Popen[bytes]", at_once: bool) -> None:
-    """srun cancels its step at SIGTERM, and flux run passes the signal on to its job."""
-    for number in (signal.SIGTERM, signal.SIGKILL) if at_once else (0, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, number)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-            return
+_MAX_MESSAGE = 200
+_BY_SIGNAL = 128  # what a shell adds to the number of the signal that ended a program
 
 
 class _Task:
-    def __init__(self, name: str | None) -> None:
-        self.name, self.assembly, self.said = name, wire.Assembly(), ""
-        self.status: str | None = None
+    """What one node has printed."""
 
-    def take(self, text: str, pending: set[str]) -> None:
+    def __init__(self) -> None:
+        self.host = self.last_words = ""
+        self.status: int | None = None
+        self.assembly = wire.Assembly()
+
+    def take(self, text: str) -> None:
         word, _, rest = text.partition(" ")
         if word == wire.START:
-            self.name = self.name or next((n for n in (rest, rest.partition(".")[0]) if n in pending), None)
-        elif word == wire.END:
-            self.status = rest
-        elif not self.assembly.take(text) and text.strip() and "hopmap-part" not in text:
-            self.said = text.strip()[:200]
+            self.host = rest
+        elif word == wire.END and re.fullmatch("[0-9]{1,3}", rest):
+            self.status = int(rest)
+        elif not self.assembly.take(text) and text.strip() and wire.PART not in text:
+            self.last_words = text.strip()[:_MAX_MESSAGE]
 
-    def failure(self) -> str:
-        if self.assembly.begun or self.status == "0":
-            return "it sent a broken result"
-        killed = self.status and self.status.isdecimal() and 128 < int(self.status) < 160
-        how = signal.strsignal(int(self.status or 0) - 128) if killed else f"exit status {self.status}"
-        return f"hopmap failed there ({how})" + f": {self.said}" * bool(self.said)
-
-
-def _round(
-    engine: Engine, pending: set[str], line: str, timeout_s: float
-) -> Generator[tuple[str, Maybe[bytes]], None, bool]:
-    """Take the nodes that are settled out of `pending`. Return whether the rest deserve another try."""
-    nodes = [name for name in engine.nodes if name in pending]
-    tasks = {} if engine.own_name else {name: _Task(name) for name in nodes}
-    notes: dict[str, str] = {}
-    last, late, retry = "", False, False
-
-    def settle(name: str, why: Why, detail: str) -> tuple[str, Unknown]:
-        pending.discard(name)
-        return name, Unknown(why, engine.program, detail)
-
-    with contextlib.closing(
-        _lines(engine.command(nodes, line, timeout_s), None if engine.times_out else timeout_s)
-    ) as lines:
-        for text in lines:
-            late, match = text is None, _LABELLED.fullmatch(text or "")
-            if match and (match[1] in tasks or (engine.own_name and match[1].isdecimal())):
-                task = tasks.setdefault(match[1], _Task(None))
-                task.take(match[2], pending)
-                if (
-                    task.name in pending
-                    and task.name
-                    and task.assembly.whole
-                    and (data := task.assembly.data())
-                ):
-                    pending.discard(task.name)
-                    task.assembly = wire.Assembly()
-                    yield task.name, data
-            elif text and (name := engine.unreachable(text)) in pending and name:
-                retry = True  # one node that cannot be reached makes srun give up the step on all
-                yield settle(name, Why.FAILED, f"it cannot be reached: {text.rpartition(': ')[2]}")
-            elif text:
-                last = text[:200]
-                notes.update((word, text.rpartition(": ")[2]) for word in text.split(": ") if word in pending)
-    if retry:
-        return True
-    if not tasks and not late:
-        raise UnavailableError(f"{engine.program} started nothing: {last or 'it gave no reason'}")
-    by_name = {task.name: task for task in tasks.values()}
-    for name in (name for name in nodes if name in pending):
-        own, note = by_name.get(name, _Task(name)), notes.get(name, "")
-        if own.status is not None and own.status != str(128 + signal.SIGALRM):
-            yield settle(name, Why.MALFORMED if own.assembly.begun else Why.FAILED, own.failure())
-        elif (late and not note) or own.status or "timeout" in note:
-            yield settle(name, Why.TIMED_OUT, f"it gave no result in {timeout_s:g} s")
-        else:
-            yield settle(
-                name,
-                Why.FAILED,
-                f"it ended without a result: {note or own.said or last or 'no reason was given'}",
-            )
-    return False
+    def failure(self, status: int) -> tuple[Why, str]:
+        if self.assembly.begun or status == 0:
+            return Why.MALFORMED, "it sent a broken result"
+        killed = _BY_SIGNAL < status < _BY_SIGNAL + 32
+        how = signal.strsignal(status - _BY_SIGNAL) if killed else f"exit status {status}"
+        return Why.FAILED, f"hopmap failed there ({how})" + f": {self.last_words}" * bool(self.last_words)
 
 
-def collect(
-    engine: Engine, nodes: Sequence[str], line: str, timeout_s: float
-) -> Iterator[tuple[str, Maybe[bytes]]]:
-    for name in (name for name in nodes if name in engine.down):
-        yield name, Unknown(Why.FAILED, engine.program, "the scheduler has it down or drained")
-    pending = set(nodes) - engine.down
-    while pending and (yield from _round(engine, pending, line, timeout_s)):
-        pass
+class _Launch:
+    """One run of the engine. `pending` are the nodes that it has not settled."""
+
+    def __init__(self, engine: Engine, nodes: Sequence[str], timeout_s: float) -> None:
+        self._engine, self._timeout_s = engine, timeout_s
+        self.pending = dict.fromkeys(nodes)
+        self._tasks: dict[str, _Task] = {} if engine.own_name else {name: _Task() for name in nodes}
+        self._notes: dict[str, str] = {}  # what the engine itself said about each node
+        self._last_message = ""
+        self._late = self._given_up = False
+
+    def answers(self, line: str) -> Iterator[Answer]:
+        """Settle every node, unless the engine gives up on all because it cannot reach some."""
+        engine = self._engine
+        command = engine.command(list(self.pending), line, self._timeout_s)
+        output = process.lines(command, engine.environment(), None if engine.times_out else self._timeout_s)
+        try:
+            with contextlib.closing(output):
+                yield from filter(None, map(self._hear, output))
+        except TimeoutError:
+            self._late = True
+        if not self._given_up:
+            yield from self._silent_nodes()
+
+    def _hear(self, text: str) -> Answer | None:
+        match = _LABELLED.fullmatch(text)
+        if match and (match[1] in self._tasks or (self._engine.own_name and match[1].isdecimal())):
+            return self._from_task(match[1], match[2])
+        return self._from_engine(text)
+
+    def _name(self, label: str) -> str | None:
+        """Return the pending node that a task runs on."""
+        host = self._tasks[label].host
+        names = (host, host.partition(".")[0]) if self._engine.own_name else (label,)
+        return next((name for name in names if name in self.pending), None)
+
+    def _from_task(self, label: str, text: str) -> Answer | None:
+        task = self._tasks.setdefault(label, _Task())
+        task.take(text)
+        if task.assembly.whole and (name := self._name(label)) and (data := task.assembly.data()):
+            task.assembly = wire.Assembly()  # ten thousand results are not held at once
+            del self.pending[name]
+            return name, data
+        return None
+
+    def _from_engine(self, text: str) -> Answer | None:
+        *words, reason = text.split(": ")
+        if (name := self._engine.unreachable(text)) and name in self.pending:
+            self._given_up = True
+            return self._miss(name, Why.FAILED, f"it cannot be reached: {reason}")
+        self._last_message = text[:_MAX_MESSAGE]
+        self._notes.update((word, reason) for word in words if word in self.pending)
+        return None
+
+    def _miss(self, name: str, why: Why, detail: str) -> Answer:
+        del self.pending[name]
+        return name, Unknown(why, self._engine.program, detail)
+
+    def _silent_nodes(self) -> Iterator[Answer]:
+        if not self._tasks and not self._late:
+            reason = self._last_message or "it gave no reason"
+            raise UnavailableError(f"{self._engine.program} started nothing: {reason}")
+        tasks = {self._name(label): task for label, task in self._tasks.items()}
+        for name in list(self.pending):
+            yield self._miss(name, *self._why_silent(tasks.get(name, _Task()), self._notes.get(name, "")))
+
+    def _why_silent(self, task: _Task, note: str) -> tuple[Why, str]:
+        gave_up_itself = task.status == _BY_SIGNAL + signal.SIGALRM
+        if task.status is not None and not gave_up_itself:
+            return task.failure(task.status)
+        if gave_up_itself or "timeout" in note or (self._late and not note):
+            return Why.TIMED_OUT, f"it gave no result in {self._timeout_s:g} s"
+        reason = note or task.last_words or self._last_message or "no reason was given"
+        return Why.FAILED, f"it ended without a result: {reason}"
+
+
+def collect(engine: Engine, nodes: Sequence[str], line: str, timeout_s: float) -> Iterator[Answer]:
+    """Run the shell line on each node, and yield one answer for each."""
+    down = Unknown(Why.FAILED, engine.program, "the scheduler has it down or drained")
+    yield from ((name, down) for name in nodes if name in engine.down)
+    pending = [name for name in nodes if name not in engine.down]
+    while pending:
+        launch = _Launch(engine, pending, timeout_s)
+        yield from launch.answers(line)
+        pending = list(launch.pending)

@@ -15,6 +15,10 @@ from hopmap.model import hostlist
 
 NAMES = ("slurm", "flux", "clush")
 _ASK_S = 60
+# srun would take these from a job that was shaped for its own tasks, and show ours a part of each node.
+_STEP_SHAPE = re.compile(
+    r"(SLURM|SRUN)_(\w+_PER_TASK|NTASKS_PER_\w+|(GPU|MEM|TRES)_BIND|DISTRIBUTION|STD(OUT|ERR)MODE|EXACT|HINT)"
+)
 
 
 def _ask(*command: str) -> str:
@@ -48,6 +52,11 @@ class Engine:
         script = f'echo {wire.START} {self.own_name}; {line}; echo {wire.END} "$?"'
         return [*self.launcher(nodes, timeout_s), "sh", "-c", script]
 
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if not _STEP_SHAPE.fullmatch(name)} | {
+            "PYTHONUNBUFFERED": "1"
+        }
+
     def unreachable(self, message: str) -> str | None:
         """Return the node that one of its own messages blames for a launch that it gave up."""
         return None
@@ -60,6 +69,13 @@ class Engine:
         inside = bool(names) and set(names) <= set(self.nodes)
         self.nodes = names if inside else self.nodes
         return inside
+
+
+def _all_gpus() -> list[str]:
+    """A step inherits its job's --gpus-per-task, even with --whole. Our one task needs those of all tasks."""
+    gpus = re.fullmatch(r"(?:[\w.-]+:)?(\d+)", os.environ.get("SLURM_GPUS_PER_TASK", ""))
+    tasks = re.fullmatch(r"(\d+)(?:\(x\d+\))?", os.environ.get("SLURM_TASKS_PER_NODE", ""))
+    return [f"--gpus-per-node={int(gpus[1]) * int(tasks[1])}"] if gpus and tasks else []
 
 
 class Slurm(Engine):
@@ -78,7 +94,8 @@ class Slurm(Engine):
         return [
             "srun", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1",
             f"--nodelist={hostlist.fold(nodes)}", "--label", "--kill-on-bad-exit=0", "--no-kill", "--wait=0",
-            "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--input=none", "--job-name=hopmap-survey",
+            "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--input=none", "--export=ALL",
+            "--job-name=hopmap-survey", *_all_gpus(),
         ]  # fmt: skip
 
     def unreachable(self, message: str) -> str | None:

@@ -14,11 +14,17 @@ from hopmap.model.unknown import Gap, Unknown
 
 _ALARMS = (Outcome.FAIL, Outcome.WARN)
 _SILENT = (Outcome.PASS, Outcome.NOT_APPLICABLE)
+_OF_THE_JOB = ("gpu-mask", "memory-binding")
+
+
+def _blames(finding: Finding) -> bool:
+    """Return whether it is an alarm about the node, and not about how the job on it was started."""
+    return finding.outcome in _ALARMS and finding.rule not in _OF_THE_JOB
 
 
 def _description(cluster: Cluster) -> str:
     portrait = cluster.portrait
-    gpus = f"{len(portrait.keys('GPU'))} x {portrait.gpu}" if portrait.gpu else "no GPU"
+    gpus = f"{cluster.gpus} x {portrait.gpu}" if portrait.gpu else "no GPU"
     cores = portrait.things["system"].facts.get("cores") if "system" in portrait.things else None
     counted = f"{cores.text} cores" if cores and isinstance(cores.text, str) else None
     return ", ".join(filter(None, (gpus, portrait.cpu, counted)))
@@ -38,7 +44,7 @@ class Fleet:
         self._names.append((host, file))
         self._synthetic |= result.synthetic
         findings = [f for f in result.findings if f.outcome not in _SILENT and f.rule not in self._ignored]
-        self._sorter.add(position, result.portrait, sum(finding.outcome in _ALARMS for finding in findings))
+        self._sorter.add(position, result.portrait, [f.rule for f in findings if _blames(f)])
         self._rates.add(position, result.timings)
         for finding in findings:
             key = finding.rule, finding.outcome, finding.subjects, finding.message
@@ -61,9 +67,7 @@ class Fleet:
         """An alarm that few nodes of a group raise makes them odd, though their facts are the group's."""
         home = {position: group for group in groups for position in group.members}
         raised: dict[tuple[str, int], set[int]] = {}
-        alarms = [
-            (finding, nodes) for finding, nodes in self._findings.values() if finding.outcome in _ALARMS
-        ]
+        alarms = [(finding, nodes) for finding, nodes in self._findings.values() if _blames(finding)]
         for finding, nodes in alarms:
             for position in nodes:
                 raised.setdefault((finding.rule, id(home[position])), set()).add(position)
@@ -76,7 +80,7 @@ class Fleet:
                 if is_rare(count, len(home[position].members) - count):
                     yield position, difference
 
-    def survey(self, reused: int = 0) -> Survey:
+    def survey(self, reused: int = 0, unkept: str | None = None) -> Survey:
         names, groups = self._final_names(), self._sorter.groups()
         differences: dict[int, list[Difference]] = {}
         limits = {id(group): self._rates.limits(group.members) for group in groups if not group.odd}
@@ -103,5 +107,5 @@ class Fleet:
             tuple(sorted(outliers, key=lambda outlier: hostlist.order(outlier.node))),
             tuple(sorted(self._missing, key=lambda gap: hostlist.order(gap.subject))),
             tuple(FleetFinding(named(nodes), finding) for finding, nodes in findings),
-            timed, self._synthetic, reused,
+            timed, self._synthetic, reused, unkept,
         )  # fmt: skip

@@ -1,16 +1,19 @@
 """Sorts nodes into groups that are alike, and tells an odd group from another design."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from msgspec.structs import replace
-
 from hopmap.comparison import TOLERANCE, compare_portraits
+from hopmap.comparison.numbering import renumbered
 from hopmap.comparison.portrait import Portrait
 from hopmap.model.results import Difference
 from hopmap.model.unknown import known
 
 _MAX_DESIGNS = 16  # of one kind of machine, so that a fleet of unlike nodes is not compared pair by pair
+_MAX_VIEWS = 4
 _RARE = 4
+# The rules whose alarms mean broken hardware, which is no design however many nodes have it.
+_DAMAGE = ("device-lost", "gpu-driver", "nvlinks", "pcie-width", "xgmi-links")
 
 
 def is_rare(count: int, usual: int) -> bool:
@@ -21,29 +24,43 @@ def is_rare(count: int, usual: int) -> bool:
 class Cluster:
     """Nodes with equal facts, by their positions. Only the first one's portrait is kept."""
 
-    def __init__(self, portrait: Portrait, amounts: list[float], alarms: int) -> None:
-        self.portrait, self.amounts, self.alarms = portrait, amounts, alarms
+    def __init__(self, portrait: Portrait, amounts: list[float], alarms: Sequence[str]) -> None:
+        self.portrait, self.amounts = portrait, amounts
+        self.alarms, self.faults = len(alarms), sum(rule in _DAMAGE for rule in alarms)
+        self.gpus = len(portrait.keys("GPU"))
         self.members: list[int] = []
+        self.views = [portrait]
         self.like: Cluster | None = None
         self.differences: tuple[Difference, ...] = ()
         self.odd = False
+
+    def absorb(self, other: "Cluster") -> None:
+        """Take in nodes that differ only in what one side does not know. What they know then counts too."""
+        self.members += other.members
+        if len(other.members) > 1 and len(self.views) < _MAX_VIEWS:
+            self.views.append(other.portrait)
+
+    def compare(self, other: Portrait) -> tuple[Difference, ...]:
+        found = (compare_portraits(renumbered(view, other), other).differences for view in self.views)
+        return max(found, key=len)
 
 
 class Sorter:
     def __init__(self) -> None:
         self._clusters: dict[Hashable, list[Cluster]] = {}
 
-    def add(self, position: int, portrait: Portrait, alarms: int) -> None:
+    def add(self, position: int, portrait: Portrait, alarms: Sequence[str]) -> None:
+        """`alarms` has the rule of each of the node's warnings and failures."""
         facts = [
             (key, what, fact) for key, thing in portrait.things.items() for what, fact in thing.facts.items()
         ]
         amounts = [fact.amount for _, _, fact in facts if fact.amount]
-        shape = tuple((key, what, "" if fact.amount else known(fact.text)) for key, what, fact in facts)
+        shape = tuple((key, what, 0 if fact.amount else known(fact.text)) for key, what, fact in facts)
         alike = self._clusters.setdefault((portrait.product, portrait.gpu, shape), [])
         close = (
             c
             for c in alike
-            if all(abs(a - b) <= TOLERANCE * a for a, b in zip(c.amounts, amounts, strict=True))
+            if all(abs(a - b) <= TOLERANCE * abs(a) for a, b in zip(c.amounts, amounts, strict=True))
         )
         if (cluster := next(close, None)) is None:
             alike.append(cluster := Cluster(portrait, amounts, alarms))
@@ -54,30 +71,50 @@ class Sorter:
         clusters = [cluster for alike in self._clusters.values() for cluster in alike]
         # Of equally many, the sound and whole ones set the standard.
         clusters.sort(key=lambda c: (-len(c.members), c.alarms, -len(c.portrait.things)))
-        kinds: dict[Hashable, list[Cluster]] = {}
-        gpus = {
-            (c.portrait.product, c.portrait.cpu): c.portrait.gpu for c in reversed(clusters) if c.portrait.gpu
-        }
-        for cluster in clusters:
-            host = cluster.portrait.product, cluster.portrait.cpu
-            kinds.setdefault((host, cluster.portrait.gpu or gpus.get(host)), []).append(
-                cluster
-            )  # it may have lost all
-        groups = [group for kind in kinds.values() for group in _within(kind)]
+        groups = [group for kind in _kinds(clusters) for group in _within(kind)]
         return sorted(groups, key=lambda group: (-len(group.members), group.odd))
 
 
+def _chip(portrait: Portrait) -> str | None:
+    """A GPU's name comes from its driver, or else from a list; its device id is the same without the driver."""
+    models = (portrait.things[key].facts.get("model") for key in portrait.keys("GPU"))
+    ids = Counter(text for model in models if model and (text := known(model.text)))
+    return max(sorted(ids), key=ids.__getitem__, default=portrait.gpu)
+
+
+def _kinds(clusters: Sequence[Cluster]) -> list[list[Cluster]]:
+    """A node that has lost all its GPUs, or whose product name is not known, is of the largest kind that fits."""
+    kinds: dict[tuple[str | None, ...], list[Cluster]] = {}
+    marked = [((c.portrait.cpu, c.portrait.product, _chip(c.portrait)), c) for c in clusters]
+    marks = sorted(dict.fromkeys(mark for mark, _ in marked), key=lambda mark: mark.count(None))
+    for (cpu, product, chip), cluster in marked:
+        fitting = (
+            mark
+            for mark in marks
+            if mark[0] == cpu
+            and (mark[1] == product or (cpu and chip and not product))
+            and chip in (mark[2], None)
+        )
+        kinds.setdefault(next(fitting), []).append(cluster)
+    return list(kinds.values())
+
+
+def _is_damaged(cluster: Cluster, whole: Cluster) -> bool:
+    """Half the GPUs can be a way to buy a machine. Seven of eight are not."""
+    return cluster.faults > whole.faults or whole.gpus / 2 < cluster.gpus < whole.gpus
+
+
 def _within(clusters: Sequence[Cluster]) -> Iterator[Cluster]:
+    """`clusters` come largest first, but whole nodes set the standard unless they are far outnumbered."""
+    many = [cluster for cluster in clusters if len(cluster.members) * _RARE > len(clusters[0].members)]
+    whole = min(many, key=lambda cluster: (-cluster.gpus, cluster.faults))
     designs: list[Cluster] = []
     others: dict[Hashable, Cluster] = {}
-    for cluster in clusters:
-        options = [(_differences(design.portrait, cluster.portrait), design) for design in designs]
+    for cluster in sorted(clusters, key=lambda cluster: _is_damaged(cluster, whole)):
+        options = [(design.compare(cluster.portrait), design) for design in designs]
         differences, like = min(options, key=lambda option: len(option[0]), default=((), None))
-        same = (
-            like if not differences else others.get((id(like), differences))
-        )  # they differ only in what is unknown
-        if same:
-            same.members += cluster.members
+        if same := others.get((id(like), differences)) if differences else like:
+            same.absorb(cluster)
             continue
         cluster.like, cluster.differences = like, differences
         if len(designs) < _MAX_DESIGNS and not (like and _is_odd(cluster, like)):
@@ -90,21 +127,8 @@ def _within(clusters: Sequence[Cluster]) -> Iterator[Cluster]:
 
 
 def _is_odd(cluster: Cluster, like: Cluster) -> bool:
-    """Of two single nodes, the one that lacks something or has a fault is odd."""
-    worse = cluster.alarms > like.alarms or any(
-        difference.after == "gone" for difference in cluster.differences
-    )
-    return is_rare(len(cluster.members), len(like.members)) or (len(cluster.members) == 1 and worse)
-
-
-def _differences(usual: Portrait, other: Portrait) -> tuple[Difference, ...]:
-    """Firmware and hypervisors number buses freely. So equally many devices are matched by their order."""
-    moved: dict[str, str] = {}
-    for kind in ("GPU", "NIC", "PCI device"):
-        if len(theirs := usual.keys(kind)) == len(own := other.keys(kind)):
-            moved.update(zip(own, theirs, strict=True))
-    things = {}
-    for key, thing in other.things.items():
-        parts = tuple(moved.get(part, part) for part in thing.parts)
-        things[" ".join(moved.get(word, word) for word in key.split(" "))] = replace(thing, parts=parts)
-    return compare_portraits(usual, replace(other, things=things)).differences
+    lacks = any(difference.after == "gone" for difference in cluster.differences)
+    if cluster.faults < like.faults and not lacks:
+        return False
+    few_and_worse = len(cluster.members) < _RARE and (lacks or cluster.alarms > like.alarms)
+    return few_and_worse or _is_damaged(cluster, like) or is_rare(len(cluster.members), len(like.members))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -79,6 +80,12 @@ def parse(text: str | bytes, name: str) -> Result:
     return Result(host, found.node.origin.synthetic, found.portrait, found.findings, found.results)
 
 
+def is_result(path: str) -> bool:
+    with suppress(InputError):
+        return os.path.isfile(path) and printed_document(path) == "check"
+    return False
+
+
 def read(path: str) -> Result:
     """Read a result, or any input that `load` takes. Raises InputError."""
     kind = printed_document(path) if os.path.isfile(path) else None
@@ -88,7 +95,13 @@ def read(path: str) -> Result:
         raise InputError(
             f"{path} is the output of hopmap {kind}: a survey takes that of check --json, or snapshots"
         )
-    node = loading.load(path, evidence=True)
+    try:
+        node = loading.load(path, evidence=True)
+    except InputError:
+        if os.path.isfile(path):
+            with suppress(InputError):  # with its keys sorted, a result does not begin by saying what it is
+                return parse(json_text(path, MAX_BYTES), path)
+        raise
     host = None if node.origin.redacted else known(node.system.host)
     return Result(host, node.origin.synthetic, portrait(node), tuple(diagnose(node)))
 

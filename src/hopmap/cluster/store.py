@@ -1,11 +1,12 @@
 """The folder in which a survey keeps each node's result, so that a second run can resume."""
 
+import contextlib
 import gzip
 import os
 import time
 
 from hopmap.cluster import results
-from hopmap.errors import InputError
+from hopmap.errors import InputError, UnavailableError
 from hopmap.source.storage import write_atomically
 
 _FRESH_S = 24 * 3600
@@ -14,6 +15,7 @@ _FRESH_S = 24 * 3600
 class Store:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self.trouble: str | None = None
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
@@ -35,6 +37,14 @@ class Store:
 
     def keep(self, name: str, data: bytes) -> None:
         """`data` is a JSON object. It gets the node's name, since host names can be alike or say localhost."""
-        write_atomically(
-            self._path(name), gzip.compress(data.rstrip()[:-1] + f',"surveyed_as":"{name}"}}\n'.encode(), 6)
-        )
+        named = data.rstrip()[:-1] + f',"surveyed_as":"{name}"}}\n'.encode()
+        try:
+            write_atomically(self._path(name), gzip.compress(named, 6))
+        except (InputError, UnavailableError) as error:  # a full disk must not cost the survey itself
+            self.trouble = str(error)
+            self.set_aside(name)
+
+    def set_aside(self, name: str) -> None:
+        """Hide an earlier result, which would let a node that has failed since pass as healthy."""
+        with contextlib.suppress(OSError):
+            os.replace(self._path(name), self._path(f".{name}"))

@@ -7,15 +7,15 @@ import zlib
 
 from hopmap.cluster.results import MAX_BYTES
 
-START, END = "hopmap-start", "hopmap-end"
+START, PART, END = "hopmap-start", "hopmap-part", "hopmap-end"
 _LINE_CHARS = 700
-_PART = re.compile(r"hopmap-part (\d{1,4})/(\d{1,4}) ([0-9a-f]{8}) ([A-Za-z0-9+/=]{1,700})\s*")
+_PART = re.compile(PART + r" (\d{1,4})/(\d{1,4}) ([0-9a-f]{8}) ([A-Za-z0-9+/=]{1,700})\s*")
 
 
 def lines(data: bytes) -> list[str]:
     text = base64.b64encode(zlib.compress(data)).decode()
     parts = [text[start : start + _LINE_CHARS] for start in range(0, len(text), _LINE_CHARS)]
-    return [f"hopmap-part {n}/{len(parts)} {zlib.crc32(data):08x} {part}" for n, part in enumerate(parts, 1)]
+    return [f"{PART} {n}/{len(parts)} {zlib.crc32(data):08x} {part}" for n, part in enumerate(parts, 1)]
 
 
 class Assembly:

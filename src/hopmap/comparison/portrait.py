@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from hopmap.comparison.facts import Thing, things
-from hopmap.model.node import Node
+from hopmap.model.node import Gpu, Node
 from hopmap.model.unknown import Gap, Unknown, Why, known
 
 _LISTINGS = ("NUMA nodes", "NVIDIA driver", "PCI devices", "XGMI rates")
@@ -31,10 +31,14 @@ class Portrait(Struct, frozen=True):
         return [key for key, thing in self.things.items() if thing.kind == kind]
 
 
+def _model(gpu: Gpu) -> str:
+    device = known(gpu.device_id)
+    unnamed = "GPU of an unknown model" if device is None else f"{known(gpu.vendor) or 'GPU'} {device:04x}"
+    return known(gpu.name) or unnamed
+
+
 def portrait(node: Node) -> Portrait:
-    models = Counter(
-        known(gpu.name) or f"{known(gpu.vendor)} {known(gpu.device_id) or 0:04x}" for gpu in node.gpus
-    )
+    models = Counter(map(_model, node.gpus))
     return Portrait(
         node.origin.format if node.origin.format in ("hwloc", "nccl") else None,
         known(node.system.product), known(node.system.cpu_model),

@@ -7,7 +7,7 @@ from hopmap.model.unknown import Gap
 
 
 class Group(Struct, frozen=True):
-    """Nodes that are alike. `differences` are from the nearest larger group of their kind; it is `odd` if far smaller."""
+    """Nodes that are alike. `differences` are from the nearest usual group of their kind; it is `odd` if rare or damaged."""
 
     nodes: tuple[str, ...]
     description: str
@@ -33,6 +33,7 @@ class Survey(Struct, frozen=True):
     """`groups` come largest first. `missing` has each node or file that gave no result, with the reason.
 
     `timed` counts the nodes whose rates were compared with their group's. `reused` are results of an earlier run.
+    `unkept` says why some results could not be written.
     """
 
     groups: tuple[Group, ...]
@@ -42,3 +43,4 @@ class Survey(Struct, frozen=True):
     timed: int
     synthetic: bool
     reused: int = 0
+    unkept: str | None = None

@@ -52,10 +52,14 @@ def summary(survey: Survey) -> tuple[Outcome, str]:
         (worst[Outcome.FAIL], "with a failure"), (worst[Outcome.WARN], "with a warning"),
     )  # fmt: skip
     words = ", ".join(f"{count} {what}" for count, what in counts if count)
-    kinds = sum(not group.odd for group in survey.groups)
+    kinds = wording.count(sum(not group.differences for group in survey.groups), "kind")
+    designs = [group for group in survey.groups if not group.odd]
+    if any(group.differences for group in designs):
+        kinds += f", in {len(designs)} groups that differ"
     alone = all(len(group.nodes) == 1 for group in survey.groups)
     otherwise = "no two are alike, so none stands out" if alone else "none is odd"
-    text = f"{wording.count(total, 'node')} of {wording.count(kinds, 'kind')}: {words or otherwise}"
+    counted = f"{wording.count(total, 'node')} of {kinds}" if total else "No node gave a result"
+    text = f"{counted}: {words or otherwise}"
     return Outcome.FAIL if worst[Outcome.FAIL] else Outcome.WARN if words else Outcome.PASS, text
 
 
@@ -84,7 +88,10 @@ def survey_lines(survey: Survey, everything: bool) -> list[str]:
     ]
     odd = [_entry(nodes, "", differences, everything) for differences, nodes in odd_nodes(survey).items()]
     missing = [
-        _entry(nodes, f": {reason}", (), everything) for reason, nodes in missing_nodes(survey).items()
+        wrap(reason, "  ", "    ")  # a file's reason has its path already
+        if len(nodes) == 1 and "/" in nodes[0] and nodes[0] in reason
+        else _entry(nodes, f": {reason}", (), everything)
+        for reason, nodes in missing_nodes(survey).items()
     ]
     findings = [
         finding_lines(with_nodes(f.finding if everything else replace(f.finding, evidence=()), f.nodes))

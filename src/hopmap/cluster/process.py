@@ -1,0 +1,69 @@
+"""Runs an engine's command, reads its lines as they come, and leaves nothing of it behind."""
+
+import contextlib
+import ctypes
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Generator, Mapping, Sequence
+
+from hopmap.errors import UnavailableError
+
+_MAX_LINE = 1 << 16
+_GRACE_S = 5
+_PR_SET_PDEATHSIG = 1
+
+
+def _start(command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    prctl = ctypes.CDLL(None).prctl
+    try:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment,
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0),  # in case we are killed
+        )  # fmt: skip
+    except OSError as error:
+        raise UnavailableError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def _stop(process: "subprocess.Popen[bytes]", finished: bool) -> None:
+    """srun cancels its step at SIGTERM, and flux run passes the signal on. clush leaves a local task's children."""
+    for number in (0 if finished else signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_S)
+
+
+def _read(selector: selectors.BaseSelector, wait_s: float | None) -> list[str]:
+    """Return the lines that are now whole. Each key's data is its unfinished line."""
+    whole: list[bytes] = []
+    for key, _ in selector.select(wait_s):
+        if not (chunk := os.read(key.fd, _MAX_LINE)):
+            selector.unregister(key.fileobj)
+        *ended, rest = (key.data + (chunk or b"\n")).split(b"\n")
+        key.data[:] = rest[:_MAX_LINE]
+        whole += ended
+    return [line.decode(errors="replace").rstrip() for line in whole if line.strip()]
+
+
+def lines(
+    command: Sequence[str], environment: Mapping[str, str], timeout_s: float | None
+) -> Generator[str, None, None]:
+    """Yield the lines of both streams. Raises TimeoutError; the time that the caller takes does not count."""
+    with _start(command, environment) as process, selectors.DefaultSelector() as selector:
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            selector.register(pipe, selectors.EVENT_READ, bytearray())
+        try:
+            while selector.get_map():
+                began = time.monotonic()
+                ready = _read(selector, timeout_s)
+                if timeout_s is not None:
+                    timeout_s -= time.monotonic() - began
+                yield from ready
+                if timeout_s is not None and timeout_s <= 0:
+                    raise TimeoutError
+        finally:
+            _stop(process, finished=not selector.get_map())
