@@ -18,9 +18,8 @@ from hopmap.errors import InputError
 from hopmap.importers.dmidecode import parse
 from hopmap.loading.dimms import read_dmidecode
 from hopmap.model.evidence import Evidence
-from hopmap.model.node import UNSET
 from hopmap.model.results import Measurement
-from hopmap.model.unknown import Unknown, known
+from hopmap.model.unknown import UNSET, Unknown, known
 from hopmap.routing.router import Router
 from hopmap.source import snapshot
 from hopmap.source.archive import ArchiveSource

@@ -65,7 +65,7 @@ def render(node):
     return (
         map_lines(node),
         hopmap.doctor(node),
-        gpus_lines(node, hopmap.gpus(node, {})),
+        gpus_lines(node, hopmap.gpus(node, environment={})),
         hopmap.diff(node, node),
     )
 

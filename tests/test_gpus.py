@@ -29,14 +29,16 @@ def nvidia(*models):
 
 
 def order(machine, **environment):
-    devices = hopmap.gpus(machine.node(), environment).devices
+    devices = hopmap.gpus(machine.node(), environment=environment).devices
     return [device.id for device in sorted((d for d in devices if d.visible), key=lambda d: d.runtime_index)]
 
 
 def test_f06_hip_device_1_is_smi_device_3():
     (device,) = (
         d
-        for d in hopmap.gpus(mi210s([3, 0xC3, 0x43, 0x83]).node(), {"HIP_VISIBLE_DEVICES": "1"}).devices
+        for d in hopmap.gpus(
+            mi210s([3, 0xC3, 0x43, 0x83]).node(), environment={"HIP_VISIBLE_DEVICES": "1"}
+        ).devices
         if d.visible
     )
     assert (device.gpu.address, device.partition.smi_index, device.runtime_index) == ("0000:c3:00.0", 3, 0)
@@ -53,7 +55,7 @@ def test_the_real_mi210_node():
 
 def test_f07_two_masks_leave_no_gpu(tmp_path):
     masks = {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"}
-    seen = hopmap.gpus(mi210s([3, 5]).node(), masks)
+    seen = hopmap.gpus(mi210s([3, 5]).node(), environment=masks)
     assert [step.left for step in seen.steps] == [("gpu0.0", "gpu1.0"), ("gpu1.0",), ()]
     text = run("gpus", "-i", mi210s([3, 5]).write(tmp_path), env=masks).stdout
     assert "No GPU is visible" in text
@@ -64,10 +66,10 @@ def test_f08_a_device_cgroup_renumbers():
     machine = machines.mi300x(cores=2)
     for card in machine.amd.cards[:7]:
         machine.amd.hide(card)
-    assert [(d.id, d.runtime_index) for d in hopmap.gpus(machine.node(), {}).devices if d.permitted] == [
-        ("gpu6", 0)
-    ]
-    warnings = " ".join(hopmap.gpus(machine.node(), {"CUDA_VISIBLE_DEVICES": "7"}).warnings)
+    assert [
+        (d.id, d.runtime_index) for d in hopmap.gpus(machine.node(), environment={}).devices if d.permitted
+    ] == [("gpu6", 0)]
+    warnings = " ".join(hopmap.gpus(machine.node(), environment={"CUDA_VISIBLE_DEVICES": "7"}).warnings)
     assert "8 present, 1 usable" in warnings
     assert "7 selects nothing: the only index here is 0" in warnings
 
@@ -128,9 +130,9 @@ def test_the_table_in_cudas_guide(value, left):
 
 def test_fastest_first_is_not_guessed():
     machine = nvidia(T4, H100_PCIE)
-    assert [(d.visible, known(d.runtime_index)) for d in hopmap.gpus(machine.node(), {}).devices] == [
-        (True, None)
-    ] * 2
+    assert [
+        (d.visible, known(d.runtime_index)) for d in hopmap.gpus(machine.node(), environment={}).devices
+    ] == [(True, None)] * 2
     assert order(machine, CUDA_DEVICE_ORDER="PCI_BUS_ID") == ["gpu0", "gpu1"]
     assert order(machine, CUDA_VISIBLE_DEVICES=uuid(1)) == ["gpu1"]
 

@@ -172,7 +172,7 @@ def test_a_gpu_that_cannot_be_opened_costs_no_other(status, lost):
     machine.nvidia.set("Handle", "gpu0", status=status)
     node = machine.node()
     assert [f.subjects for f in findings(node, "device-lost", "fail")] == [("gpu0",)] * lost
-    assert [(d.present, d.permitted, d.runtime_index) for d in hopmap.gpus(node, {}).devices] == [
+    assert [(d.present, d.permitted, d.runtime_index) for d in hopmap.gpus(node, environment={}).devices] == [
         (not lost, False, None),
         (True, True, 0),
     ]

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 import hopmap
-from hopmap.model.node import LinkKind
+from hopmap.model.links import LinkKind
 from hopmap.model.unknown import Gap, Unknown, Why
 from hopmap.report.dot import dot_text
 from hopmap.report.matrix_text import main_nics

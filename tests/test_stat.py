@@ -10,8 +10,9 @@ import pytest
 from pytest import approx
 
 from hopmap.api.pmus import explain_stat
-from hopmap.counters import pmu_probes, stat_live
-from hopmap.counters.pmu_host import Host
+from hopmap.counters.pmu.host import Host
+from hopmap.counters.stat import live
+from hopmap.counters.watch.pmus import probes
 from hopmap.discovery.reader import Reader
 from hopmap.model.unknown import Unknown
 from hopmap.source.interface import failure
@@ -142,7 +143,7 @@ class Kernel:
                 self.per_second *= 3
             return 0
 
-        return stat_live.measure(Host(Reader(self.machine), self.machine.node), ["app"], events, {}, command)
+        return live.measure(Host(Reader(self.machine), self.machine.node), ["app"], events, {}, command)
 
 
 def test_multiplexed_counts_are_scaled_and_an_uncounted_one_is_never_zero():
@@ -195,7 +196,7 @@ def test_probes_give_running_totals_on_the_maps_own_links():
     machine = machines.gh200x4(cores=1)
     kernel, node, gaps = Kernel(machine), machine.node(), []
     reader = Reader(machine)
-    (probe,) = pmu_probes.probes(reader, node, gaps)
+    (probe,) = probes(reader, node, gaps)
     link = next(link for link in node.links if link.kind == "c2c" and "gpu0" in (link.a, link.b))
 
     def towards_gpu(running):
@@ -212,7 +213,7 @@ def test_probes_give_running_totals_on_the_maps_own_links():
     assert (towards_gpu(1), gaps) == (18000, [])
     assert {meter.wire.kind for meter in probe.meters} == {"c2c", "memory", "pcie", "socket"}
     machine.answers["perf"] = lambda *_: failure(13, "perf_event_open")
-    assert pmu_probes.probes(reader, node, gaps) == []
+    assert probes(reader, node, gaps) == []
     assert ["CAP_PERFMON" in gap.unknown.reason for gap in gaps] == [True]
 
 

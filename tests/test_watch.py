@@ -18,11 +18,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hopmap
-from hopmap.counters.probe import FORWARD, Meter, Probe, Reading, Round, Wire
-from hopmap.counters.rates import Track
-from hopmap.counters.tally import Tally
+from hopmap.counters.watch.probe import FORWARD, Meter, Probe, Reading, Round, Wire
+from hopmap.counters.watch.rates import Track
+from hopmap.counters.watch.tally import Tally
 from hopmap.diagnosis.traffic import Judge
-from hopmap.model.node import Basis, Rate
+from hopmap.model.links import Basis, Rate
 from hopmap.routing.router import Router
 from tests.builder import machines
 from tests.builder.amd import MI210
@@ -41,14 +41,14 @@ def node(tmp_path):
 def watching(monkeypatch):
     """Start watching, with states and errors read in every sample. Returns a function that takes the next one."""
     for module in ("amd", "pcie", "network"):
-        monkeypatch.setattr(f"hopmap.counters.{module}.SLOW_PERIOD_S", 0)
-    monkeypatch.setattr("hopmap.counters.lanes._CATCH_UP_S", 1e9)
+        monkeypatch.setattr(f"hopmap.counters.watch.{module}.SLOW_PERIOD_S", 0)
+    monkeypatch.setattr("hopmap.counters.watch.lanes._CATCH_UP_S", 1e9)
     with contextlib.ExitStack() as stack:
 
         def start(root, **options):
-            samples = stack.enter_context(contextlib.closing(hopmap.watch(root, interval=0.3, **options)))
+            samples = stack.enter_context(contextlib.closing(hopmap.watch(root, interval_s=0.3, **options)))
             # A late sample is taken at once, with all of its time to read.
-            monkeypatch.setattr("hopmap.counters.lanes.time.sleep", lambda seconds: None)
+            monkeypatch.setattr("hopmap.counters.watch.lanes.time.sleep", lambda seconds: None)
             next(samples)
             return lambda: next(samples)
 
@@ -230,7 +230,7 @@ def test_f20_sentinels_are_not_supported_and_never_zero_or_a_fault(node):
 
 
 def test_f20_pcie_bw_that_fails_is_not_supported():
-    from hopmap.counters import amd
+    from hopmap.counters.watch import amd
     from hopmap.discovery.reader import Reader
 
     machine = machines.mi300x(chip=MI210, cores=2)
@@ -254,7 +254,7 @@ def test_a_read_that_blocks_holds_up_no_other(tmp_path, watching):
 
 
 def test_a_sleeping_gpu_is_not_woken_and_no_error_status_is_cleared():
-    from hopmap.counters import selection
+    from hopmap.counters.watch import selection
     from hopmap.discovery.reader import Reader
 
     machine = machines.mi300x(cores=2)
@@ -303,7 +303,7 @@ def test_no_glitch_gives_more_than_the_true_rate(glitches, start, ceiling):
 
 
 def test_real_traffic_on_loopback():
-    samples = hopmap.watch(interval=0.2, only=["lo"])
+    samples = hopmap.watch(interval_s=0.2, only=["lo"])
     with contextlib.closing(samples), socket.create_server(("127.0.0.1", 0)) as server:
         before = next(samples)
         with socket.create_connection(server.getsockname()) as client, server.accept()[0] as peer:

@@ -9,7 +9,7 @@ from statistics import median
 import pytest
 
 import hopmap
-from hopmap.counters.nvidia import probes
+from hopmap.counters.watch.nvidia import probes
 from hopmap.discovery.reader import Reader
 from hopmap.model.unknown import Unknown, Why
 from hopmap.source.live import LiveSource

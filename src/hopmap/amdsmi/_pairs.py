@@ -10,7 +10,7 @@ from hopmap.amdsmi._types import (
     unsupported,
 )
 from hopmap.discovery.kfd import PCIE, XGMI, KfdLink, KfdNode
-from hopmap.model.node import LinkKind
+from hopmap.model.links import LinkKind
 from hopmap.routing.endpoints import of_gpu
 
 LINK_PCIE, LINK_XGMI = AmdSmiLinkType.AMDSMI_LINK_TYPE_PCIE, AmdSmiLinkType.AMDSMI_LINK_TYPE_XGMI

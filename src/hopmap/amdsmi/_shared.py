@@ -6,7 +6,6 @@ from hopmap.amdsmi import _pairs
 from hopmap.amdsmi._session import Processor, Session, current
 
 NO_PEER = "ffffffffffff:ff:1f.7"
-PORTS = 8
 
 
 def one(handle: ctypes.c_void_p) -> tuple[Session, Processor]:

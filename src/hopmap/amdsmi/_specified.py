@@ -5,15 +5,16 @@ from typing import Any
 
 from hopmap.amdsmi import _pairs
 from hopmap.amdsmi._session import Processor, Session, current
-from hopmap.amdsmi._shared import NO_PEER, PORTS, one, two
+from hopmap.amdsmi._shared import NO_PEER, one, two
 from hopmap.amdsmi._traffic import PcieTotals, XgmiErrors, XgmiRates, megabytes_per_s
 from hopmap.amdsmi._types import AmdSmiLinkType, AmdSmiXgmiStatus, processor_handle, sure, unsupported
 from hopmap.discovery import amd_counters, amdgpu, pci, xgmi
 from hopmap.discovery.amd_counters import counted
-from hopmap.discovery.gpu_metrics import read_metrics
-from hopmap.discovery.reader import natural
+from hopmap.discovery.gpu_metrics import XGMI_PORTS, read_metrics
 from hopmap.model import catalogue
-from hopmap.model.node import Gpu, LinkKind
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Gpu
+from hopmap.model.numbers import natural
 from hopmap.model.pcie import SPEEDS, card_edge
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.routing.endpoints import of_gpu
@@ -177,7 +178,7 @@ def amdsmi_get_link_metrics(processor_handle: c_void_p) -> dict[str, Any]:
     unused = {"bdf": NO_PEER, "bit_rate": 0, "max_bandwidth": 0, "read": 0, "write": 0, "port": None}
     padding = [
         unused | {"link_type": AmdSmiLinkType.AMDSMI_LINK_TYPE_NOT_APPLICABLE}
-        for _ in range(PORTS - len(links))
+        for _ in range(XGMI_PORTS - len(links))
     ]
     return {"num_links": len(links), "links": [*links, *padding]}
 

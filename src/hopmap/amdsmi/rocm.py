@@ -12,7 +12,6 @@ from hopmap.amdsmi import _pairs
 from hopmap.amdsmi._session import amdsmi_init, amdsmi_shut_down, current
 from hopmap.amdsmi._shared import (
     NO_PEER,
-    PORTS,
     amdsmi_get_gpu_bdf_id,
     amdsmi_get_gpu_device_bdf,
     amdsmi_is_P2P_accessible,
@@ -37,9 +36,10 @@ from hopmap.amdsmi._types import (
     unsupported,
 )
 from hopmap.discovery import amd_counters, amdgpu
-from hopmap.discovery.gpu_metrics import read_metrics
+from hopmap.discovery.gpu_metrics import XGMI_PORTS, read_metrics
 from hopmap.discovery.kfd import PCIE
 from hopmap.discovery.reader import Reader
+from hopmap.model.numbers import ALL_ONES
 from hopmap.model.unknown import Maybe, T, Unknown, known
 from hopmap.source.interface import error_code
 
@@ -82,7 +82,7 @@ processor_handle = c_void_p
 _LIST_LENGTH = 33
 # What the library makes up where there is no pp_dpm_pcie. It ends at Gen4.
 _MADE_UP_STATES = [(speed, width) for speed in (2.5, 5.0, 8.0, 16.0) for width in (1, 2, 4, 8, 12, 16)]
-_NO_U32, _NO_U64 = (1 << 32) - 1, (1 << 64) - 1
+_NO_U32, _NO_U64 = ALL_ONES
 
 
 def _read(handle: c_void_p, job: Callable[[Reader, str], Maybe[T]], deadline_s: float = 2.0) -> Maybe[T]:
@@ -180,7 +180,7 @@ def amdsmi_get_link_metrics(processor_handle: c_void_p) -> dict[str, Any]:
             "read": value("xgmi_read_data_acc", port, _NO_U64),
             "write": value("xgmi_write_data_acc", port, _NO_U64),
         }
-        for port in range(PORTS)
+        for port in range(XGMI_PORTS)
     ]
     return {"num_links": len(peers), "links": links}
 

@@ -94,7 +94,8 @@ def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str
     blamed = {name for f in findings if f.outcome in (Outcome.WARN, Outcome.FAIL) for name in f.subjects}
     if blamed.isdisjoint(rank.id for rank in job.ranks):
         return None
-    from hopmap.api.placing import names_a_file, place
+    from hopmap.api.cpu_lists import names_a_file
+    from hopmap.api.placing import place
     from hopmap.placement.launch_lines import emit
 
     running, where = [rank.process for rank in job.ranks], "hopmap place"

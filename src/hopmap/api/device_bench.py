@@ -72,7 +72,10 @@ def _measure(
 
 
 def bench_devices(node: Node) -> DeviceRun:
-    """List the devices of CUDA, HIP and OpenCL. `skipped` says why a runtime offers none. Nothing is measured."""
+    """List the devices of CUDA, HIP and OpenCL. `skipped` says why a runtime offers none. Nothing is measured.
+
+    Raises InputError for a saved node.
+    """
     with closing(Runtimes(Host(node).node)) as runtimes:
         devices = tuple(device for backend in tasks.BACKENDS for device in runtimes.devices(backend))
         return DeviceRun(devices, (), tuple(runtimes.missing))
@@ -129,7 +132,10 @@ def bench_pattern(
     passes: int = 5,
     progress: Progress | None = None,
 ) -> DeviceRun:
-    """Measure device memory under each access pattern. `backend` is cuda, hip or opencl; see `bench_buffer`."""
+    """Measure device memory under each access pattern. `backend` is cuda, hip or opencl.
+
+    The other arguments and the errors are those of `bench_buffer`.
+    """
     template, wanted = _template("pattern", size, passes), _some("pattern", tests, tasks.PATTERN_TESTS)
     return _measure(
         Host(node), backend, devices, lambda found: plans.pattern_steps(found, template, wanted), progress
@@ -150,7 +156,7 @@ def bench_copy(
     sweep: bool = False,
     progress: Progress | None = None,
 ) -> DeviceRun:
-    """Measure copies between the host and devices, and among devices. See `bench_pattern`.
+    """Measure copies between the host and devices, and among devices. The errors are those of `bench_buffer`.
 
     `host_memory` is pinned or pageable and `engine` is copy-engine or kernel; without them, both are measured.
     """

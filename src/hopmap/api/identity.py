@@ -8,7 +8,7 @@ from hopmap.model.unknown import known
 from hopmap.model.visibility import Visibility, visibility
 
 
-def gpus(node: Node, environment: Mapping[str, str] | None = None) -> Visibility:
+def gpus(node: Node, *, environment: Mapping[str, str] | None = None) -> Visibility:
     """Return every name of each GPU or partition, and whether it is present, permitted and visible.
 
     The visibility variables are taken from `environment`; else from the node, if it is live or a snapshot

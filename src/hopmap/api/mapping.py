@@ -1,12 +1,10 @@
 """Loading a node."""
 
-import os
-
 from hopmap import loading
 from hopmap.model.node import Node
 
 
-def load(source: str | os.PathLike[str] | None = None) -> Node:
+def load(source: loading.Input = None) -> Node:
     """Map a machine.
 
     `source` is a snapshot, a folder or tar archive that holds sys/, hwloc or NCCL XML, or `example:NAME`;

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from hopmap import loading
-from hopmap.counters import event_syntax
-from hopmap.counters.pmu_host import Host, chip_named
-from hopmap.counters.pmu_tables import MASKS
+from hopmap.counters.pmu import event_syntax
+from hopmap.counters.pmu.host import Host, chip_named
+from hopmap.counters.pmu.tables import MASKS
 from hopmap.discovery import discover
 from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError, UnavailableError
@@ -19,7 +19,7 @@ from hopmap.source.deadline import with_deadline
 from hopmap.source.interface import Source
 from hopmap.source.snapshot import Replay, Snapshot
 
-Filters = Mapping[str, int | str]
+_Filters = Mapping[str, int | str]
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def _host(source: loading.Input, chip: str | None, gaps: list[Gap] | None = None
         )
 
 
-def _masks(filters: Filters | None) -> dict[str, int]:
+def _masks(filters: _Filters | None) -> dict[str, int]:
     masks = {}
     for name, value in (filters or {}).items():
         if name not in MASKS:
@@ -49,7 +49,7 @@ def _masks(filters: Filters | None) -> dict[str, int]:
 
 
 def list_pmus(source: loading.Input = None, *, chip: str | None = None) -> PmuList:
-    """Describe every PMU of the live machine, or of a `source` as for `load`."""
+    """Describe every PMU of the live machine, or of a `source` as for `load`. Raises InputError."""
     gaps: list[Gap] = []
     with _host(source, chip, gaps) as host:
         if isinstance(host.listing, Unknown):
@@ -59,7 +59,7 @@ def list_pmus(source: loading.Input = None, *, chip: str | None = None) -> PmuLi
 
 
 def encode_event(
-    event: str, source: loading.Input = None, *, chip: str | None = None, filters: Filters | None = None
+    event: str, source: loading.Input = None, *, chip: str | None = None, filters: _Filters | None = None
 ) -> tuple[Encoding, ...]:
     """Encode an event in perf's syntax, once for each PMU that its name stands for.
 
@@ -78,10 +78,14 @@ def which_pmu(
     kind: str | None = None,
     socket: int | None = None,
     chip: str | None = None,
-    filters: Filters | None = None,
+    filters: _Filters | None = None,
 ) -> Coverage:
-    """Tell which PMU of a socket sees which traffic. What is left out matches everything."""
-    from hopmap.counters.grace_coverage import coverage
+    """Tell which PMU of a socket sees which traffic. What is left out matches everything.
+
+    `source` is the machine, as for `load`; the traffic goes from `initiator` to `destination`. Raises InputError,
+    or UnavailableError if the machine has no PMU that is known to see traffic.
+    """
+    from hopmap.counters.pmu.coverage import coverage
 
     words = [text.lower() if text else None for text in (initiator, destination, kind)]
     with _host(source, chip) as host:
@@ -94,16 +98,18 @@ def stat(
     events: Sequence[str] = (),
     interval_s: float = 0.1,
     chip: str | None = None,
-    filters: Filters | None = None,
-    env: Mapping[str, str] | None = None,
+    filters: _Filters | None = None,
+    environment: Mapping[str, str] | None = None,
     stdout: int = 1,
 ) -> Stat:
-    """Run a command, and count `events` or else the machine's traffic. `stdout` is the descriptor it writes to.
+    """Run a command, and count `events` or else the machine's traffic.
 
-    A counter that cannot be opened is unknown, and the command runs all the same. Raises InputError for a bad
-    event, and OSError if the command cannot be started.
+    `environment` replaces this process's as the command's, and `stdout` is the descriptor that it writes to.
+    A counter that cannot be opened is unknown, and the command runs all the same. Raises InputError for a wrong
+    argument, UnavailableError for a PMU that is not here, and OSError if the command cannot be started.
     """
-    from hopmap.counters import stat_command, stat_live
+    from hopmap.counters.stat.command import run
+    from hopmap.counters.stat.live import measure
 
     if isinstance(command, str) or not command or not command[0]:
         raise InputError("give the command as a list of words, the first of which names a program")
@@ -111,11 +117,11 @@ def stat(
         raise InputError("the interval must be between 0.001 and 86400 seconds")
     if os.environ.get("HOPMAP_INPUT"):
         raise UnavailableError("stat counts on this machine, not on a saved one: unset HOPMAP_INPUT")
-    variables = os.environ if env is None else env
+    variables = os.environ if environment is None else environment
     with _host(None, chip) as host:
-        return stat_live.measure(
+        return measure(
             host, command, [events] if isinstance(events, str) else events, _masks(filters),
-            lambda tick: stat_command.run(command, variables, stdout, interval_s, tick),
+            lambda tick: run(command, variables, stdout, interval_s, tick),
         )  # fmt: skip
 
 
@@ -125,8 +131,9 @@ def explain_stat(
     """Explain each run in a file of `perf stat` output; `-` is standard input.
 
     `source` is the machine that it came from, which gives names and ceilings. The live one is not assumed.
+    Raises InputError.
     """
-    from hopmap.counters.stat_saved import explain
+    from hopmap.counters.stat.saved import explain
     from hopmap.loading.perf_log import read_perf_log
 
     log = read_perf_log(os.fspath(path))

@@ -22,7 +22,7 @@ def snapshot_bytes(source: loading.Input, keep_identifiers: bool) -> bytes:
 
 def snapshot(
     path: str | os.PathLike[str],
-    source: str | os.PathLike[str] | None = None,
+    source: loading.Input = None,
     *,
     keep_identifiers: bool = False,
 ) -> None:

@@ -37,21 +37,21 @@ def units(
     device: str | None = None,
     groups: int | None = None,
     only: str | Sequence[str] | None = None,
-    verify: float | None = None,
+    verify_s: float | None = None,
     sub_devices: bool = False,
     progress: Progress | None = None,
 ) -> UnitRun:
     """Run a probe on one device, the first unless it is named, and say which units ran its work-groups.
 
-    `only` confines it to units such as `cpu1`, `sm0-7` or `se1`. `verify` is how many seconds of known-answer
+    `only` confines it to units such as `cpu1`, `sm0-7` or `se1`. `verify_s` is how many seconds of known-answer
     work to run. `sub_devices` probes each part of an OpenCL device in turn. Raises InputError for a saved node
     or a wrong argument, and UnavailableError if the probe cannot run.
     """
     if groups is not None and not 1 <= groups <= MAX_GROUPS:
         raise InputError(f"groups must be from 1 to {MAX_GROUPS:,}, not {groups}")
-    if verify is not None and not 0 < verify <= _MAX_SECONDS:
-        raise InputError(f"the time to verify for must be above zero and at most a week, not {verify:g} s")
-    if verify is not None and groups is not None:
+    if verify_s is not None and not 0 < verify_s <= _MAX_SECONDS:
+        raise InputError(f"the time to verify for must be above zero and at most a week, not {verify_s:g} s")
+    if verify_s is not None and groups is not None:
         raise InputError("--verify chooses enough groups to reach every unit: drop --groups")
     names = [only] if isinstance(only, str) else list(only or ())
     if not all(isinstance(name, str) for name in names):
@@ -60,7 +60,7 @@ def units(
     backends = one_of("back end", [backend] if backend else [], BACKENDS)
     if sub_devices:
         elsewhere = "opencl" not in backends or (device or "").lower().startswith(("cuda", "hip"))
-        if wanted or verify is not None or elsewhere:
+        if wanted or verify_s is not None or elsewhere:
             raise InputError("--sub-devices needs OpenCL, and goes with neither --only nor --verify")
         backends = ["opencl"]
     host = Host(node)
@@ -69,7 +69,7 @@ def units(
         chosen = next((each for each in found if not each.runtime.problem), None)
         if chosen is None:
             raise UnavailableError(f"{found[0].id} cannot be used: {found[0].runtime.problem}")
-        run = Prober(host, runtimes, chosen, groups).run(wanted, verify, sub_devices, progress)
+        run = Prober(host, runtimes, chosen, groups).run(wanted, verify_s, sub_devices, progress)
     return replace(run, findings=judge(run))
 
 
@@ -88,6 +88,7 @@ def run_on_units(
     `HOPMAP_TASKS`, and whose work is the body of `HOPMAP_EACH_TASK(task) { ... }`. A work-group of `group_size`
     runs that body once for each task from 0 to `tasks` - 1. `units` come from `hopmap.units` or `decode_unit`.
     The outcome is `pass`; `warn` if a task was moved off the units; or `fail` if some never ran.
+    Raises InputError for a wrong argument, and UnavailableError if the kernel cannot run here.
     """
     given = list(units) if isinstance(units, Iterable) else None
     if given is None or not all(isinstance(each, Unit | UnitUse) for each in given):

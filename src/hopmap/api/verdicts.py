@@ -18,11 +18,10 @@ from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Checkup, Finding, Measurement
 from hopmap.model.unknown import Unknown, known
-from hopmap.model.visibility import VARIABLES
+from hopmap.model.visibility import NUMBERING
 
 _PASSES = 9
 Progress = Callable[[int, int, str], None]
-Path = str | os.PathLike[str]
 
 
 def _taken_at(node: Node) -> float | None:
@@ -34,11 +33,9 @@ def _taken_at(node: Node) -> float | None:
         return None
 
 
-def _prepared(node: Node, baseline: Node | None, dmidecode: Path | None) -> Node:
+def _prepared(node: Node, baseline: Node | None, dmidecode: str | os.PathLike[str] | None) -> Node:
     """Add what the user supplies to what the node says."""
-    variables = tuple(
-        (name, os.environ[name]) for name in (*VARIABLES, "CUDA_DEVICE_ORDER") if name in os.environ
-    )
+    variables = tuple((name, os.environ[name]) for name in NUMBERING if name in os.environ)
     if isinstance(node.allowed.environment, Unknown) and variables:  # as for `gpus`: a tree holds none
         node = replace(node, allowed=replace(node.allowed, environment=variables))
     if dmidecode is not None:
@@ -84,7 +81,7 @@ def doctor(
     *,
     load: bool = False,
     baseline: Node | None = None,
-    dmidecode: Path | None = None,
+    dmidecode: str | os.PathLike[str] | None = None,
     ignore: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> tuple[Finding, ...]:
@@ -108,11 +105,14 @@ def check(
     *,
     measure: bool = True,
     baseline: Node | None = None,
-    dmidecode: Path | None = None,
+    dmidecode: str | os.PathLike[str] | None = None,
     ignore: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> Checkup:
-    """Measure a node briefly, if it is this machine and can be measured, and judge it as `doctor` does."""
+    """Measure a node briefly, if it is this machine and can be measured, and judge it as `doctor` does.
+
+    What cannot be measured is no error: `unmeasured` and `copies.skipped` say why. Raises InputError.
+    """
     ignored, node = rules_named(ignore), _prepared(node, baseline, dmidecode)
     results: tuple[Measurement, ...] = ()
     loaded, copies, unmeasured = node, None, None

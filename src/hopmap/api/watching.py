@@ -8,10 +8,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import hopmap
 from hopmap import loading
-from hopmap.counters import replay, selection
-from hopmap.counters.lanes import Lanes
-from hopmap.counters.probe import Probe, Round
-from hopmap.counters.tally import Tally, wire_key
+from hopmap.counters.watch import replay, selection
+from hopmap.counters.watch.lanes import Lanes
+from hopmap.counters.watch.probe import Probe, Round
+from hopmap.counters.watch.tally import Tally, wire_key
 from hopmap.diagnosis.traffic import Judge
 from hopmap.discovery import discover
 from hopmap.discovery.nvml import Nvml
@@ -30,25 +30,25 @@ MIN_INTERVAL_S, MAX_INTERVAL_S = 0.001, 86400
 
 
 def watch(
-    source: str | os.PathLike[str] | None = None,
+    source: loading.Input = None,
     *,
-    interval: float = 1.0,
+    interval_s: float = 1.0,
     count: int | None = None,
     only: Iterable[str] = (),
     record: str | os.PathLike[str] | None = None,
 ) -> Generator[Sample, None, None]:
-    """Yield the traffic, state and errors of every link, each `interval` seconds, `count` times or until closed.
+    """Yield the traffic, state and errors of every link, each `interval_s` seconds, `count` times or until closed.
 
     `source` is as for `load`; a folder is read again each time, and a recording is replayed at once. `only` names
     devices, interfaces or kinds of link. `record` is a file to save the run in. Raises InputError, or
     UnavailableError if there is nothing to watch.
     """
-    if not (math.isfinite(interval) and MIN_INTERVAL_S <= interval <= MAX_INTERVAL_S):
-        raise InputError(f"the interval must be from 1 ms to a day, not {interval:g} s")
+    if not (math.isfinite(interval_s) and MIN_INTERVAL_S <= interval_s <= MAX_INTERVAL_S):
+        raise InputError(f"the interval must be from 1 ms to a day, not {interval_s:g} s")
     if count is not None and count < 1:
         raise InputError(f"the count must be at least 1, not {count}")
     named = [name.lower() for name in ([only] if isinstance(only, str) else only)]
-    return _watch(source, interval, count, named, None if record is None else os.fspath(record))
+    return _watch(source, interval_s, count, named, None if record is None else os.fspath(record))
 
 
 def _open(given: loading.Input) -> Source:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from hopmap.benchmarks.host import Host
 from hopmap.errors import InputError
 from hopmap.model.device_results import BenchDevice
+from hopmap.model.node import gpu_of
 from hopmap.model.tasks import (
     BUFFER_FLAGS,
     BUFFER_GROUPS,
@@ -21,7 +22,7 @@ from hopmap.model.tasks import (
 from hopmap.model.unknown import known
 
 MIN_BYTES = 4096
-COPY_BYTES = 256 << 20
+_COPY_BYTES = 256 << 20
 _GPU_BYTES = 1 << 30  # four times an MI300's Infinity Cache, which no runtime reports
 _CPU_BYTES = 64 << 20
 BUFFER_TESTS = tuple(test for group in BUFFER_GROUPS.values() for test in group)
@@ -52,7 +53,7 @@ def one_of(what: str, given: Sequence[str], choices: Sequence[str]) -> list[str]
     return [name for name in choices if not given or name in ([given] if isinstance(given, str) else given)]
 
 
-def buffer_flags(role: str, given: Sequence[str]) -> tuple[str, ...]:
+def _buffer_flags(role: str, given: Sequence[str]) -> tuple[str, ...]:
     """Accept flags by name, or by their number in the BufferBandwidth sample."""
     numbered = {str(number): flag for number, flag in enumerate(BUFFER_FLAGS)}
     return tuple(one_of(f"{role} flag", [numbered.get(flag, flag) for flag in given], BUFFER_FLAGS))
@@ -70,7 +71,7 @@ def buffer_steps(
 ) -> Iterator[Step]:
     groups = [group for group, members in BUFFER_GROUPS.items() if not tests or {group, *members} & {*tests}]
     for device in devices:
-        size = template.size_bytes or _default_size(device, COPY_BYTES)
+        size = template.size_bytes or _default_size(device, _COPY_BYTES)
         task = replace(template, devices=(device.runtime.index,), size_bytes=size)
         kinds: Sequence[str | None] = buffers or [
             kind for kind in BUFFERS if kind != "svm" or device.runtime.svm
@@ -103,7 +104,7 @@ class CopyPlanner(Struct, frozen=True):
 
     def near(self, device: BenchDevice) -> int | None:
         """Return the usable memory node nearest to a device, if that is known."""
-        gpus = [gpu for gpu in self.host.node.gpus if gpu.id == str(device.gpu).split(".")[0]]
+        gpus = [gpu for gpu in self.host.node.gpus if gpu.id == gpu_of(str(device.gpu))]
         home = known(gpus[0].numa) if gpus else None
         usable = self.host.host_memory_nodes()
         if home in usable or len(usable) == 1:
@@ -123,7 +124,7 @@ class CopyPlanner(Struct, frozen=True):
         size = self.template.size_bytes or min(
             _default_size(d, _GPU_BYTES)
             if test == "device-copy"
-            else min(COPY_BYTES, _default_size(d, COPY_BYTES))
+            else min(_COPY_BYTES, _default_size(d, _COPY_BYTES))
             for d in devices
         )
         by_default = None if devices[0].runtime.backend == "opencl" else "copy-engine"
@@ -179,4 +180,4 @@ def _swept(step: Step) -> Iterator[Step]:
 
 
 def given_flags(flags: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    return {role: buffer_flags(role, given) for role, given in flags.items() if given}
+    return {role: _buffer_flags(role, given) for role, given in flags.items() if given}

@@ -6,11 +6,12 @@ from itertools import zip_longest
 
 from hopmap.discovery.cgroup import memory_limits
 from hopmap.discovery.numa import ROOT, parse_meminfo
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import wording
 from hopmap.model.locality import nearest
 from hopmap.model.node import MemoryKind, Node
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Unknown, first_known, known
 from hopmap.source.live import LiveSource
 

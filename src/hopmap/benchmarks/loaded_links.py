@@ -11,10 +11,11 @@ from hopmap.benchmarks.device_plans import CopyPlanner
 from hopmap.benchmarks.host import Host, Progress
 from hopmap.benchmarks.runtimes import VENDOR_RUNTIMES, Runtimes
 from hopmap.discovery.pci import parse_speed
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.errors import UnavailableError
 from hopmap.model.device_results import BenchDevice, DeviceRun
-from hopmap.model.node import Gpu, Node, PciDevice
+from hopmap.model.node import Gpu, Node, PciDevice, gpu_of
+from hopmap.model.numbers import natural
 from hopmap.model.pcie import ancestry, is_busy, under_load
 from hopmap.model.tasks import BACKENDS, HOST_COPIES, Task
 from hopmap.model.unknown import Gap, Unknown, Why, known
@@ -74,7 +75,7 @@ def measure(host: Host, progress: Progress | None) -> tuple[DeviceRun, Node]:
         with suppress(UnavailableError):  # each GPU gives its own runtime's reason
             offered = runtimes.choose(BACKENDS, ())
         for done, gpu in enumerate(gpus):
-            device = next((d for d in offered if str(d.gpu).split(".")[0] == gpu.id), None)
+            device = next((d for d in offered if gpu_of(str(d.gpu)) == gpu.id), None)
             if is_busy(gpu) or not device:
                 skipped.append(Gap(f"copies on {gpu.id}", _obstacle(gpu, runtimes)))
                 continue

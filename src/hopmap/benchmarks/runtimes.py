@@ -10,7 +10,7 @@ import msgspec
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import wording
 from hopmap.model.device_results import BenchDevice
-from hopmap.model.node import Node
+from hopmap.model.node import Node, gpu_of
 from hopmap.model.tasks import BACKENDS, Device, Sample, Task
 from hopmap.model.unit_probes import Probe, Trace
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
@@ -139,12 +139,12 @@ class Runtimes:
         listed: list[BenchDevice] = []
         offered: list[BenchDevice] = []
         for backend in backends:
-            reached = {gpu.split(".")[0] for device in offered if (gpu := known(device.gpu))}
+            reached = {gpu_of(gpu) for device in offered if (gpu := known(device.gpu))}
             if backend == "opencl" and offered and not names:
                 break  # OpenCL is for nodes without either vendor's runtime
             found = self.devices(backend)
             listed += found
-            offered += [device for device in found if str(device.gpu).split(".")[0] not in reached]
+            offered += [device for device in found if gpu_of(str(device.gpu)) not in reached]
         if not listed:
             reasons = "; ".join(f"{gap.subject}: {gap.unknown.reason}" for gap in self.missing)
             raise UnavailableError(f"no runtime offers a device. {reasons}")
@@ -153,9 +153,7 @@ class Runtimes:
         chosen = {}
         for name in names:
             found = [d for d in listed if name == d.id]
-            found = found or [
-                d for d in offered if name in (d.gpu, str(d.gpu).split(".")[0], d.runtime.address)
-            ]
+            found = found or [d for d in offered if name in (d.gpu, gpu_of(str(d.gpu)), d.runtime.address)]
             short = [d for d in offered if (d.runtime.address or "")[-7:] == name]
             found = found or short * (len(short) == 1)
             if not found:

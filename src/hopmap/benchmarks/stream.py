@@ -13,7 +13,7 @@ from hopmap.model.results import Measurement
 from hopmap.native import kernels
 from hopmap.native.kernels import Action, Bypass, Part
 
-ARRAYS = {"read": "b", "write": "a", "copy": "ab", "triad": "abc"}
+_ARRAYS = {"read": "b", "write": "a", "copy": "ab", "triad": "abc"}
 _GRAIN = 1024  # an array is a whole number of the kernel's steps, in each of eight streams
 _PIECE = 32 << 20  # filled or verified per call, so that Ctrl-C is never kept waiting
 _PASS_SECONDS = 0.015  # long against the clock and thread start, short enough to fall between disturbances
@@ -50,7 +50,7 @@ class Arrays:
     """The arrays of one test, filled by the threads that will use them."""
 
     def __init__(self, host: Host, workspace: Workspace, setup: Setup, test: str) -> None:
-        names, threads = ARRAYS[test], len(setup.cpus)
+        names, threads = _ARRAYS[test], len(setup.cpus)
         each = setup.size_bytes // threads // _GRAIN * _GRAIN
         # Arrays a power of two apart would make each load wait for an unrelated store (4K aliasing).
         gap = 9 * 128 if len(names) > 1 else 0

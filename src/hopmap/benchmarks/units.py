@@ -13,16 +13,15 @@ from hopmap.model import unit_names
 from hopmap.model.cpusets import parse_list
 from hopmap.model.device_results import BenchDevice
 from hopmap.model.unit_probes import Probe
-from hopmap.model.unit_results import SubDevice, UnitRun
+from hopmap.model.unit_results import MIN_LAUNCHES, SubDevice, UnitRun
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why
+from hopmap.model.visibility import VARIABLES
 
 _GROUPS_PER_UNIT = 32  # as many as one unit of a GPU holds at once, so that none can stay idle
 _MIN_GROUPS = 256
 _SEARCH_LAUNCHES = 8
-_MIN_LAUNCHES = 5
 _FIRST_SPIN, _MAX_SPIN = 64, 1 << 14
 _LAUNCH_S = 0.1  # far below the watchdog of a GPU that drives a display
-_RENUMBERING = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _METHODS = {
     "cpu": "the CPU number",
     "sm": "NVIDIA's %smid register",
@@ -35,7 +34,7 @@ _METHODS = {
 
 def _spares(mask: str, index: int) -> bool:
     """Say whether an HSA_CU_MASK, `GPUS:CUS;GPUS:CUS`, surely leaves a HIP device alone."""
-    if any(name in os.environ for name in _RENUMBERING):
+    if any(name in os.environ for name in VARIABLES):
         return False
     try:
         return all(index not in parse_list(part.partition(":")[0]) for part in mask.split(";"))
@@ -147,7 +146,7 @@ class Prober:
 
     def _verify(self, seconds: float, progress: Progress | None) -> tuple[float, int]:
         start, spin, launches = time.monotonic(), _FIRST_SPIN, 0
-        while (before := time.monotonic()) - start < seconds or launches < _MIN_LAUNCHES:
+        while (before := time.monotonic()) - start < seconds or launches < MIN_LAUNCHES:
             if progress:
                 progress(
                     int(min(before - start, seconds - 1e-3)), max(round(seconds), 1), "seconds of checks"

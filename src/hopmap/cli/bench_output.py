@@ -14,7 +14,8 @@ from hopmap.errors import InputError
 from hopmap.loading.runs import read_run
 from hopmap.model.device_results import DeviceRun, Figure
 from hopmap.report.bench_text import bench_lines
-from hopmap.report.device_text import change_lines, run_lines
+from hopmap.report.changes_text import change_lines
+from hopmap.report.device_text import run_lines
 from hopmap.report.document import encode
 from hopmap.report.results_csv import results_csv
 from hopmap.report.results_json import bench_document, run_document

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from hopmap.model import pci_ids, wording
 from hopmap.model.cpusets import format_list
-from hopmap.model.node import UNSET, Gpu, Link, LinkKind, Nic, Node
+from hopmap.model.links import Link, LinkKind
+from hopmap.model.node import Gpu, Nic, Node
 from hopmap.model.pcie import awake_state, generation, is_busy
-from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, known
 from hopmap.routing.router import Router
 
 

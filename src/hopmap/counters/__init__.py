@@ -1,1 +1,1 @@
-"""Reads link and uncore counters, and turns them into rates."""
+"""Reads link and uncore counters, and turns them into rates. `watch` and `stat` both build on `pmu`."""

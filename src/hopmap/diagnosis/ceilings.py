@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from hopmap.errors import InputError
 from hopmap.model import catalogue
 from hopmap.model.device_results import BenchDevice, DeviceMeasurement
-from hopmap.model.node import Basis
+from hopmap.model.links import Basis
 from hopmap.model.results import Route
 from hopmap.model.tasks import BUFFER_GROUPS, HOST_WORK
 from hopmap.model.unknown import Unknown, Why, known

@@ -56,9 +56,8 @@ def _without_peak(node: Node, what: str, reason: Unknown) -> Case:
     evidence = (str(dimms),) if isinstance(dimms, Unknown) else _evidence(dimms)
     if in_guest(node) and not isinstance(dimms, Unknown):
         return Case(Outcome.NOT_APPLICABLE, reason.reason, (), evidence)
-    if (
-        in_guest(node) and reason.why == Why.ABSENT and known(node.allowed.affinity) is not None
-    ):  # and not just left out
+    looked = known(node.allowed.affinity) is not None  # so the table was not just left out of a copy
+    if in_guest(node) and reason.why == Why.ABSENT and looked:
         return Case(Outcome.NOT_APPLICABLE, "a virtual machine has no memory slots", (), evidence)
     if is_soldered(node):
         return Case(Outcome.NOT_APPLICABLE, "the memory is HBM or LPDDR, with no slots to fill", (), evidence)

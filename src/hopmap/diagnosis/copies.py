@@ -11,6 +11,7 @@ from hopmap.diagnosis.findings import Case
 from hopmap.diagnosis.measured import judge
 from hopmap.model import wording
 from hopmap.model.device_results import DeviceMeasurement, DeviceRun
+from hopmap.model.node import gpu_of
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.unknown import known
 from hopmap.routing.router import Router
@@ -45,7 +46,7 @@ def _comparable_rates(router: Router, run: DeviceRun) -> dict[tuple[object, ...]
         if not (name and route and rate) or _is_excused(result):
             continue
         if judge(router.node, route, rate).outcome != Outcome.WARN:
-            model = models.get(name.partition(".")[0])
+            model = models.get(gpu_of(name))
             key = (result.test, result.size_bytes, model, route.upper_bound_bytes_per_s)
             groups.setdefault(key, {})[name] = rate
     return groups
@@ -70,7 +71,7 @@ def _is_excused(result: DeviceMeasurement) -> bool:
 
 def fold_into_links(findings: Sequence[Finding], run: DeviceRun) -> list[Finding]:
     """A link at fault explains the copies that crossed it, so it quotes them and they raise no alarm of their own."""
-    gpus = {device.id: str(device.gpu).partition(".")[0] for device in run.devices}
+    gpus = {device.id: gpu_of(str(device.gpu)) for device in run.devices}
     faulty = [f for f in findings if f.rule in _LINK_RULES and f.outcome in (Outcome.WARN, Outcome.FAIL)]
     explained, folded = {subject for finding in faulty for subject in finding.subjects}, []
     for finding in findings:
@@ -82,7 +83,7 @@ def fold_into_links(findings: Sequence[Finding], run: DeviceRun) -> list[Finding
             )
             folded.append(replace(finding, evidence=(*finding.evidence[:1], *rates, *finding.evidence[1:])))
         elif finding.rule == "measured-rate" and finding.subjects and finding.outcome != Outcome.NOT_CHECKED:
-            left = tuple(name for name in finding.subjects if name.partition(".")[0] not in explained)
+            left = tuple(name for name in finding.subjects if gpu_of(name) not in explained)
             if left:
                 folded.append(replace(finding, subjects=left))
         else:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hopmap.diagnosis.ceilings import HOST_BUFFERS, on_device, route_of, with_ceiling
+from hopmap.diagnosis.measured import NOISE, ROUNDING
 from hopmap.model import wording
 from hopmap.model.device_results import BenchDevice, DeviceMeasurement, DeviceRun, Explanation
 from hopmap.model.node import Node
@@ -21,8 +22,6 @@ _IMPOSSIBLE = 4  # times the fastest real movement of data on the device
 _CACHES = 4
 _LAYOUT_GAP = 1.5
 _CLEARLY_LESS = 0.8
-_NOISE = 0.95
-_ROUNDING = 1.02
 _STAGED = "staged through host memory"
 _STREAMS = ("coalesced-read", "triad", "kernel-read")
 _ALONE = {"host-to-all": "host-to-device", "all-to-host": "device-to-host", "all-peers": "peer"}
@@ -49,7 +48,7 @@ class _Case(Struct, frozen=True):
     @property
     def low(self) -> bool:
         expected = known(self.result.expected_bytes_per_s)
-        return expected is not None and (self.result.best_bytes_per_s or self.rate) < _NOISE * expected[0]
+        return expected is not None and (self.result.best_bytes_per_s or self.rate) < NOISE * expected[0]
 
     def slower_than(self, twin: float | None) -> bool:
         return self.low if twin is None else self.rate < _CLEARLY_LESS * twin
@@ -62,7 +61,7 @@ def _against(rate: float | None, what: str) -> str:
 def _cache_sized(case: _Case) -> str | None:
     cache = case.device.runtime.cache_bytes
     # A worker rounds sizes down to whole vectors.
-    if cache and on_device(case.result) and case.result.size_bytes * _ROUNDING < _CACHES * cache:
+    if cache and on_device(case.result) and case.result.size_bytes * ROUNDING < _CACHES * cache:
         return (
             f"The device's cache of {wording.size(cache)} holds much of the buffer, so this is not the rate of "
             f"its memory. Use --size {(_CACHES * cache + 2**20 - 1) >> 20}MiB or more."
@@ -199,7 +198,7 @@ def _slow_memory(case: _Case) -> str | None:
 
 def _too_fast(case: _Case) -> str | None:
     ceiling = known(case.result.ceiling_bytes_per_s)
-    if ceiling and case.rate > _ROUNDING * ceiling:
+    if ceiling and case.rate > ROUNDING * ceiling:
         return f"This is above the ceiling of {wording.rate(ceiling)}: a cache served it, or it took another way than the map's."
     return None
 

@@ -8,6 +8,8 @@ from hopmap.model.node import Node
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.unknown import Unknown, Why
 
+SERVICE_BOARD = "Drain the node and power-cycle it. If the link stays away, the board needs service."
+
 
 class Case(Struct, frozen=True):
     """What a rule says about one thing. The message leaves the thing's name out, so that equals fold."""

@@ -24,7 +24,7 @@ def cpus_evidence(rank: RunningRank) -> str:
     return f"/proc/{rank.process.pid}/task/*/status: {rank.id} may run on CPUs {cpus}"
 
 
-def cores_of(node: Node, cpus: Cpus) -> frozenset[int]:
+def _cores_of(node: Node, cpus: Cpus) -> frozenset[int]:
     """Return the first CPU of each core that a mask touches."""
     touched = [core.cpus for core in node.cores if core.cpus & cpus]
     return frozenset(map(min, touched)) | cpus.difference(*touched)
@@ -43,7 +43,7 @@ def _asked(rank: RunningRank) -> int:
 def _overlaps(node: Node, ranks: Sequence[RunningRank]) -> list[list[RunningRank]]:
     groups: list[tuple[frozenset[int], list[RunningRank]]] = []
     for rank in ranks:
-        cores = cores_of(node, known(rank.process.cpus) or frozenset())
+        cores = _cores_of(node, known(rank.process.cpus) or frozenset())
         met = [group for group in groups if group[0] & cores]
         groups = [group for group in groups if not group[0] & cores]
         groups.append((cores.union(*(g[0] for g in met)), [*(r for g in met for r in g[1]), rank]))
@@ -53,14 +53,14 @@ def _overlaps(node: Node, ranks: Sequence[RunningRank]) -> list[list[RunningRank
 def _judge_overlap(node: Node, group: Sequence[RunningRank]) -> Case:
     masks = [known(rank.process.cpus) or frozenset() for rank in group]
     pool = frozenset[int]().union(*masks)
-    cores = len(cores_of(node, pool))
+    cores = len(_cores_of(node, pool))
     everything = known(group[0].process.allowed_cpus) or known(node.cpus) or pool
-    bound = [cores_of(node, mask) for mask in masks if not mask >= everything]
+    bound = [_cores_of(node, mask) for mask in masks if not mask >= everything]
     threads = sum(max(len(_busy(rank)), _asked(rank), 1) for rank in group)
     subjects, evidence = tuple(rank.id for rank in group), tuple(map(cpus_evidence, group))
     where = f"{count(cores, 'core')} (CPUs {format_list(pool)})"
     remedy = "Give each rank cores of its own."
-    if len(group) > len(cores_of(node, everything)):
+    if len(group) > len(_cores_of(node, everything)):
         remedy = "Start fewer ranks on this node, or ask for more cores."
     if threads > len(pool) or len(bound) > cores:
         message = f"{len(group)} ranks with {count(threads, 'thread')} take turns on {where}"
@@ -112,7 +112,7 @@ def _judge_threads(node: Node, rank: RunningRank, cpus: Cpus) -> Case:
             message = "OpenMP binds its threads, and has not started them all yet"
             return Case(Outcome.NOT_CHECKED, message, subjects, evidence)
         message = f"OMP_NUM_THREADS is {asked}, but it has {count(len(cpus), 'CPU')}"
-        remedy = f"Set OMP_NUM_THREADS={len(cores_of(node, cpus))}, or give the rank more cores."
+        remedy = f"Set OMP_NUM_THREADS={len(_cores_of(node, cpus))}, or give the rank more cores."
         return Case(Outcome.WARN, message, subjects, evidence, remedy)
     return Case(Outcome.PASS, "it has a CPU for each busy thread", subjects, evidence)
 

@@ -8,10 +8,10 @@ from hopmap.diagnosis.findings import Case
 from hopmap.diagnosis.job_cpus import cpus_evidence, unread
 from hopmap.model.cpusets import format_list
 from hopmap.model.job import Job, Process, RunningRank
-from hopmap.model.node import Access, Cpus, Gpu, Node
+from hopmap.model.node import Access, Cpus, Gpu, Node, gpu_of, is_down
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Maybe, Unknown, Why, known
-from hopmap.model.visibility import VARIABLES, Visibility, visibility
+from hopmap.model.visibility import NONE_ON_PURPOSE, VARIABLES, Visibility, visibility
 from hopmap.model.wording import count, names
 from hopmap.routing.endpoints import of_gpu, of_nic
 from hopmap.routing.router import Router
@@ -66,13 +66,13 @@ def granted_gpus(process: Process) -> int | None:
 
 def physical(node: Node, rank_gpus: Maybe[tuple[str, ...]]) -> list[Gpu]:
     """Return the GPUs that some devices are part of."""
-    wanted = {name.partition(".")[0] for name in known(rank_gpus) or ()}
+    wanted = {gpu_of(name) for name in known(rank_gpus) or ()}
     return [gpu for gpu in node.gpus if gpu.id in wanted]
 
 
 def nearest_nic(router: Router, gpus: Sequence[Gpu], cpus: Maybe[Cpus]) -> str | None:
     """Return the working NIC nearest to a rank's one GPU, or else to its CPUs."""
-    nics = [nic for nic in router.node.nics if not nic.ports or any(p.up is not False for p in nic.ports)]
+    nics = [nic for nic in router.node.nics if not is_down(nic)]
     nics = [nic for nic in nics if nic.fabric] or nics
 
     def distance(index: int) -> tuple[int, int]:
@@ -158,7 +158,7 @@ def _judge_mask(node: Node, rank: RunningRank) -> Case:
         if step.runtime in last
     )
     if steps and all(known(step.left) == () for step in last.values()):
-        if any((step.value or "").strip() in ("", "-1", "NoDevFiles") for step in steps):
+        if any((step.value or "").strip() in NONE_ON_PURPOSE for step in steps):
             remedy = "If it needs a GPU, ask the scheduler for one."
             return Case(Outcome.NOTE, "its GPUs are hidden on purpose", subjects, evidence, remedy)
         remedy = "Count from 0 over the devices that the job may use, with commas; or use UUIDs."

@@ -8,7 +8,8 @@ from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.diagnosis.platform import function, working
 from hopmap.diagnosis.traffic import rising_errors
 from hopmap.model.evidence import ErrorTally
-from hopmap.model.node import Link, Node
+from hopmap.model.links import Link
+from hopmap.model.node import Node
 from hopmap.model.pci_ids import is_emulated
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, known

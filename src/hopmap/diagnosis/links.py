@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.model import wording
-from hopmap.model.node import Gpu, Link, LinkKind, Nic, Node, Port
+from hopmap.model.links import Link, LinkKind
+from hopmap.model.node import Gpu, Nic, Node, Port
 from hopmap.model.pci_ids import is_emulated
 from hopmap.model.pcie import generation, is_busy, pcie_rate
 from hopmap.model.results import Outcome

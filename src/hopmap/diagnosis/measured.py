@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from hopmap.model import wording
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.model.results import Finding, Outcome, Route
 from hopmap.model.unknown import Unknown, known
 from hopmap.routing.endpoints import find
 from hopmap.routing.route import healthy_range
 
-_ROUNDING = 1.02  # tools round, and some divide by 2^30
-_NOISE = 0.95  # run-to-run spread, which must not turn a healthy node into a warning
+ROUNDING = 1.02  # tools round, and some divide by 2^30
+NOISE = 0.95  # run-to-run spread, which must not turn a healthy node into a warning
 _WIRE_SHARE = 0.8  # a network test that reaches this much of the wire is limited by the wire
 
 
@@ -38,7 +39,7 @@ def _judge(node: Node, route: Route, measured: float) -> tuple[Outcome, str, str
     if all(end.gpu and node.gap(f"{end.gpu.id} fabric") is not None for end in ends):
         message = "cannot be judged: the copy probably used a fabric that the input does not show"
         return Outcome.NOT_CHECKED, message, "Run hopmap on the node itself."
-    if measured > bound * _ROUNDING:
+    if measured > bound * ROUNDING:
         remedy = "Check that the tool counts one direction, copies filled buffers larger than any cache, and waits for the end."
         both = "; it would fit as the sum of both directions" if measured <= 2 * bound else ""
         return Outcome.WARN, f"is more than this route can carry ({wording.rate(bound)}){both}", remedy
@@ -46,7 +47,7 @@ def _judge(node: Node, route: Route, measured: float) -> tuple[Outcome, str, str
     if healthy and measured >= bound * healthy.share[0]:
         return Outcome.PASS, f"is normal: {share}", None
     for end in ends:
-        if end.nic and (wire := end.nic.bytes_per_s) and _WIRE_SHARE * wire <= measured <= _ROUNDING * wire:
+        if end.nic and (wire := end.nic.bytes_per_s) and _WIRE_SHARE * wire <= measured <= ROUNDING * wire:
             return Outcome.PASS, f"is normal for traffic that also crosses the wire of {end.id}", None
     if isinstance(route.expected_bytes_per_s, Unknown):
         across = any(hop.kind == LinkKind.SOCKET for hop in route.hops)
@@ -61,7 +62,7 @@ def _judge(node: Node, route: Route, measured: float) -> tuple[Outcome, str, str
             advice,
         )
     low = route.expected_bytes_per_s[0]
-    if measured >= low * _NOISE:
+    if measured >= low * NOISE:
         return Outcome.NOTE, f"is just under the healthy range: {share}", "Measure again on a quiet node."
     message = f"is low: {share}, where healthy hardware reaches {wording.rate(low)} or more"
     if any(end.nic and (end.nic.bytes_per_s or 0) < low for end in ends):

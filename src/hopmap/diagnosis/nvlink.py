@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from hopmap.diagnosis.findings import Case, not_checked
+from hopmap.diagnosis.findings import SERVICE_BOARD, Case, not_checked
 from hopmap.diagnosis.platform import by_model, in_service, is_guest, setting, unseen
 from hopmap.model import catalogue, wording
-from hopmap.model.node import Gpu, LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Gpu, Node
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.routing.router import Router
 
-_SERVICE = "Drain the node and power-cycle it. If the link stays away, the board needs service."
 _NOT_SUPPORTED, _COMPLETED = 0, 3  # nvmlGpuFabricState_t
 _BOOT_S = 600
 
@@ -53,11 +53,11 @@ def _nvlinks(node: Node, gpus: Sequence[Gpu]) -> Iterator[Case]:
                 message,
                 (name,),
                 evidence,
-                f"Check the fabric manager. {_SERVICE}",
+                f"Check the fabric manager. {SERVICE_BOARD}",
             )
         elif count < most and whole:
             cost = f": {count * entry.link:g} instead of {most * entry.link:g} GB/s" if entry.link else ""
-            remedy = _SERVICE if entry.fabric else "Reseat its NVLink bridges."
+            remedy = SERVICE_BOARD if entry.fabric else "Reseat its NVLink bridges."
             message = f"it has {count} NVLinks up, where its siblings have {most}{cost}"
             yield Case(Outcome.WARN, message, (name,), evidence, remedy, marked)
         else:

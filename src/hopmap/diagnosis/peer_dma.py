@@ -7,7 +7,8 @@ from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.diagnosis.platform import Family, compute_gpus, family, function, in_service, is_guest, setting
 from hopmap.model import wording
 from hopmap.model.evidence import Seen
-from hopmap.model.node import Gpu, LinkKind, Nic, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Gpu, Nic, Node, gpu_of
 from hopmap.model.pcie import ancestry
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Maybe, Unknown, known
@@ -101,7 +102,7 @@ def check_acs(router: Router) -> Iterator[Case]:
         yield Case(Outcome.WARN, message, subjects, tuple(redirecting.values()), remedy)
 
 
-def iommu_mode(node: Node, gpu: Gpu) -> Maybe[Seen[str]]:
+def _iommu_mode(node: Node, gpu: Gpu) -> Maybe[Seen[str]]:
     """The group's own type outranks the boot options, which say nothing of the kernel's defaults."""
     found = function(node, gpu.address)
     kind = found if isinstance(found, Unknown) else found.iommu
@@ -140,10 +141,8 @@ def check_iommu(router: Router) -> Iterator[Case]:
     yield from without_devices(node, "to protect")
     gpus, fabric = in_service(node), _joined(node)
     rdma = any(nic.rdma for nic in node.nics)
-    asked = {report.a.partition(".")[0] for report in node.peer_reports}
-    refused = asked - {
-        report.a.partition(".")[0] for report in node.peer_reports if report.access is not False
-    }
+    asked = {gpu_of(report.a) for report in node.peer_reports}
+    refused = asked - {gpu_of(report.a) for report in node.peer_reports if report.access is not False}
     islands = len({fabric[gpu.id] for gpu in gpus if family(gpu) != Family.OTHER})
     for gpu in gpus:
         kind, subjects = family(gpu), (gpu.id,)
@@ -154,7 +153,7 @@ def check_iommu(router: Router) -> Iterator[Case]:
             yield Case(Outcome.NOT_APPLICABLE, "its vendor gives no advice that hopmap knows", subjects)
         elif kind in (Family.NVIDIA, Family.RADEON) and not has_peers:
             yield Case(Outcome.NOT_APPLICABLE, "it reaches no peer over PCIe", subjects)
-        elif isinstance(mode := iommu_mode(node, gpu), Unknown):
+        elif isinstance(mode := _iommu_mode(node, gpu), Unknown):
             yield not_checked(node, subjects, "the IOMMU's mode is unknown", mode)
         elif advice := _iommu_advice(kind, mode.value, has_peers or len(gpus) > 1):
             yield Case(
@@ -188,7 +187,7 @@ def _judge_window(router: Router, gpu: Gpu, peer: Gpu) -> Case:
             (evidence,),
             "Turn on Above 4G Decoding and Resizable BAR in the BIOS.",
         )
-    mode = known(iommu_mode(node, peer))
+    mode = known(_iommu_mode(node, peer))
     if not (mode and mode.value == _TRANSLATING):  # which maps any address into reach
         if isinstance(bits, Unknown):
             return not_checked(node, subjects, "how far its peers can address is unknown", bits)

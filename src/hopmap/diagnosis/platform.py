@@ -5,7 +5,9 @@ from enum import Enum
 
 from hopmap.model import catalogue
 from hopmap.model.evidence import Function, Limits, Seen
-from hopmap.model.node import Gpu, LinkKind, Node
+from hopmap.model.grouping import grouped
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Gpu, Node
 from hopmap.model.pci_ids import is_emulated, is_integrated
 from hopmap.model.unknown import Maybe, Unknown, known
 
@@ -67,10 +69,7 @@ def compute_gpus(node: Node) -> list[Gpu]:
 
 
 def by_model(gpus: Iterable[Gpu]) -> list[list[Gpu]]:
-    groups: dict[object, list[Gpu]] = {}
-    for gpu in gpus:
-        groups.setdefault(known(gpu.device_id) or known(gpu.name), []).append(gpu)
-    return list(groups.values())
+    return grouped(gpus, lambda gpu: known(gpu.device_id) or known(gpu.name))
 
 
 def unseen(node: Node, gpu: Gpu, *facts: str) -> Unknown | None:

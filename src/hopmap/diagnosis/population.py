@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from hopmap.diagnosis.locators import channels_of, locate
 from hopmap.model.dimms import Dimm
-from hopmap.model.node import LinkKind, MemoryKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import MemoryKind, Node
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 _BYTES_PER_TRANSFER = 8
@@ -53,7 +54,7 @@ def in_guest(node: Node) -> bool:
     return dimms[0].described.virtual or (node.system.virtual is True and 0.9 * listed < memory <= listed)
 
 
-def is_module(dimm: Dimm) -> bool:
+def _is_module(dimm: Dimm) -> bool:
     """Whether it is ordinary DRAM in a slot."""
     return dimm.filled and not dimm.persistent and not _is_fixed(dimm)
 
@@ -69,14 +70,14 @@ def is_soldered(node: Node) -> bool:
         "MI300A" in (known(node.system.cpu_model) or "") or any(x.kind == LinkKind.C2C for x in node.links)
     ):
         return True
-    return dimms is not None and any(map(_is_fixed, dimms)) and not any(map(is_module, dimms))
+    return dimms is not None and any(map(_is_fixed, dimms)) and not any(map(_is_module, dimms))
 
 
 def describes(node: Node, dimms: Sequence[Dimm]) -> bool:
     """Whether the slots are this node's. Saved text is taken to be if its modules add up to the node's memory."""
     if not dimms[0].described:
         return True
-    installed = sum(known(dimm.size_bytes) or 0 for dimm in dimms if is_module(dimm))
+    installed = sum(known(dimm.size_bytes) or 0 for dimm in dimms if _is_module(dimm))
     seen = sum(known(n.size_bytes) or 0 for n in node.numa if known(n.kind) in (None, MemoryKind.DRAM))
     return node.system.virtual is not True and 0.9 * installed <= seen <= installed
 
@@ -90,7 +91,7 @@ def populate(node: Node) -> Maybe[Population]:
         return Unknown(Why.PLACEHOLDER, where, "a virtual machine's memory slots are made up")
     if is_soldered(node):
         return Unknown(Why.UNSUPPORTED, where, "the memory is HBM or LPDDR")
-    if not any(map(is_module, dimms)):
+    if not any(map(_is_module, dimms)):
         return Unknown(Why.UNREPORTED, where, "the firmware lists no memory module")
     text = dimms[0].described
     model, cpus = (text.cpu_model, text.sockets) if text else (None, None)
@@ -104,7 +105,7 @@ def populate(node: Node) -> Maybe[Population]:
     for place, dimm in zip(places, slots, strict=True):
         groups.setdefault(place, []).append(dimm)
     channels = tuple(
-        Channel(socket, tuple(filter(is_module, group)), any(dimm.filled for dimm in group))
+        Channel(socket, tuple(filter(_is_module, group)), any(dimm.filled for dimm in group))
         for (socket, _), group in groups.items()
     )
     found = Population(channels, cpus, channels_of(model))

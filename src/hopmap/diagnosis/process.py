@@ -10,10 +10,8 @@ from hopmap.model.cpusets import format_list
 from hopmap.model.node import MemoryKind, Node
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, first_known, known
-from hopmap.model.visibility import VARIABLES, Identity, Step, Visibility, visibility
+from hopmap.model.visibility import NONE_ON_PURPOSE, VARIABLES, Identity, Step, Visibility, visibility
 from hopmap.routing.router import Router
-
-_NONE_ON_PURPOSE = ("", "-1", "NoDevFiles")
 
 
 def _seen(node: Node) -> tuple[Visibility, list[Identity]]:
@@ -83,7 +81,7 @@ def check_mask(router: Router) -> Iterator[Case]:
     had_gpus = any(known(step.left) for step in steps)  # if not, gpu-access has the cause
     if had_gpus and any(step.note or step.left == () for step in masks):
         message = " ".join(found.warnings).rstrip(".")
-        if all(not step.note or (step.value or "").strip() in _NONE_ON_PURPOSE for step in masks):
+        if all(not step.note or (step.value or "").strip() in NONE_ON_PURPOSE for step in masks):
             yield Case(Outcome.NOTE, message, (), evidence)
         else:
             remedy = "Set one variable only, and count from 0 among the usable devices: see hopmap gpus."

@@ -7,17 +7,13 @@ from hopmap.diagnosis.findings import Case, not_checked
 from hopmap.diagnosis.platform import in_service, limits, setting
 from hopmap.diagnosis.topology import switches_above
 from hopmap.model import wording
-from hopmap.model.node import Nic, Node
+from hopmap.model.node import Nic, Node, is_down
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.routing.router import Router
 
 _ENOUGH_BYTES = 1 << 30  # NCCL's advice for containers
 _DMA_BUF_KERNEL = (5, 12)
-
-
-def _is_down(nic: Nic) -> bool:
-    return bool(nic.ports) and all(port.up is False for port in nic.ports)
 
 
 def _near_adapters(router: Router, nics: list[Nic]) -> Iterator[Case]:
@@ -33,7 +29,7 @@ def _near_adapters(router: Router, nics: list[Nic]) -> Iterator[Case]:
             *([] if known(gpu.numa) is None else [f"numa{gpu.numa}"]),
         )
         near[gpu.id] = next((below[place] for place in places if place in below), [])
-    served = sum(not all(map(_is_down, own)) for own in near.values())
+    served = sum(not all(map(is_down, own)) for own in near.values())
     for name, own in near.items():
         evidence = tuple(
             f"{port.name} is {'up' if port.up else 'down'}"
@@ -41,11 +37,11 @@ def _near_adapters(router: Router, nics: list[Nic]) -> Iterator[Case]:
             for port in nic.ports
             if known(port.up) is not None
         )
-        if own and all(map(_is_down, own)) and not all(map(_is_down, nics)):
+        if own and all(map(is_down, own)) and not all(map(is_down, nics)):
             message = f"its nearest adapter, {wording.names(nic.id for nic in own)}, is down, so its traffic takes a far one"
             outcome = Outcome.WARN if 2 * served > len(near) else Outcome.NOTE
             yield Case(outcome, message, (name,), evidence, "Check that adapter's cable and switch port.")
-        elif own and evidence and not all(map(_is_down, own)):
+        elif own and evidence and not all(map(is_down, own)):
             yield Case(Outcome.PASS, "its nearest adapter is up", (name,), evidence)
 
 

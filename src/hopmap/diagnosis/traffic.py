@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from hopmap.diagnosis.findings import Case, fold
 from hopmap.model import wording
-from hopmap.model.node import Link
+from hopmap.model.links import Link
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.traffic import ErrorCount, LinkTraffic
 from hopmap.model.unknown import first_known, known

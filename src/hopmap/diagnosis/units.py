@@ -5,11 +5,10 @@ from statistics import median
 
 from hopmap.model import unit_names
 from hopmap.model.results import Finding, Outcome
-from hopmap.model.unit_results import SLOW_FACTOR, UnitRun
+from hopmap.model.unit_results import MIN_LAUNCHES, SLOW_FACTOR, UnitRun
 from hopmap.model.unknown import Unknown
 from hopmap.model.wording import count
 
-_MIN_LAUNCHES = 5
 _SLOW_SHARE = 0.9  # of launches
 # A crowded unit is slow too, but has its quick groups; a slow one has none.
 _FASTEST_FACTOR = 1.25
@@ -99,7 +98,7 @@ def _answers(run: UnitRun) -> Iterator[Finding]:
 
 def _speeds(run: UnitRun) -> Iterator[Finding]:
     rule = "unit-speed"
-    timed = [use for use in run.units if use.timed_launches >= _MIN_LAUNCHES]
+    timed = [use for use in run.units if use.timed_launches >= MIN_LAUNCHES]
     if not timed:
         clock = any(group.ticks for group in run.groups)
         why = (

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from hopmap.diagnosis.findings import Case, not_checked
+from hopmap.diagnosis.findings import SERVICE_BOARD, Case, not_checked
 from hopmap.diagnosis.platform import by_model, in_service, is_guest, unseen, working
 from hopmap.model import catalogue, wording
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, Node
+from hopmap.model.links import Basis, Link, LinkKind
+from hopmap.model.node import Gpu, Node
 from hopmap.model.results import Outcome
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.routing.router import Router
-
-_SERVICE = "Drain the node and power-cycle it. If the link stays away, the board needs service."
 
 
 def _usual(amounts: Sequence[float]) -> float:
@@ -34,7 +33,11 @@ def _hives(node: Node, gpus: Sequence[Gpu]) -> Iterator[Case]:
         others = f"of the other {size}" if size else "with the others"
         message = f"it is not in the XGMI hive {others}, so peer traffic takes PCIe"
         yield Case(
-            Outcome.FAIL if size else Outcome.WARN, message, tuple(g.id for g in apart), evidence, _SERVICE
+            Outcome.FAIL if size else Outcome.WARN,
+            message,
+            tuple(g.id for g in apart),
+            evidence,
+            SERVICE_BOARD,
         )
 
 
@@ -50,13 +53,13 @@ def _wires(gpus: Sequence[Gpu], links: dict[frozenset[str], Link]) -> Iterator[C
             )
             message = f"{a.id} and {b.id} have {width} of the {wording.count(entry.mesh, 'XGMI link')} that the board has{cost}"
             evidence = (link.where if link else f"KFD's io_links show no direct link from {a.id} to {b.id}",)
-            yield Case(Outcome.FAIL, message, (a.id, b.id), evidence, _SERVICE, ((a.id, b.id),))
+            yield Case(Outcome.FAIL, message, (a.id, b.id), evidence, SERVICE_BOARD, ((a.id, b.id),))
     peers = Counter(end for link in own for end in (link.a, link.b))
     usual = _usual([peers[gpu.id] for gpu in gpus])
     for gpu in gpus if not entry.mesh else ():
         if known(gpu.hive) and peers[gpu.id] < usual:
             message = f"it has XGMI links to {wording.count(peers[gpu.id], 'GPU')}, where its siblings have {usual:g}"
-            yield Case(Outcome.WARN, message, (gpu.id,), (f"KFD's io_links of {gpu.id}",), _SERVICE)
+            yield Case(Outcome.WARN, message, (gpu.id,), (f"KFD's io_links of {gpu.id}",), SERVICE_BOARD)
     rates = {link: rate.bytes_per_s / (known(link.width) or 1) for link in own if (rate := known(link.rate))}
     usual = _usual(list(rates.values()))
     for link, each in rates.items():
@@ -64,7 +67,9 @@ def _wires(gpus: Sequence[Gpu], links: dict[frozenset[str], Link]) -> Iterator[C
             message = (
                 f"an XGMI link carries {wording.rate(each)}, where the others carry {wording.rate(usual)}"
             )
-            yield Case(Outcome.WARN, message, (link.a, link.b), (link.where,), _SERVICE, ((link.a, link.b),))
+            yield Case(
+                Outcome.WARN, message, (link.a, link.b), (link.where,), SERVICE_BOARD, ((link.a, link.b),)
+            )
 
 
 def _ports(node: Node, gpus: Sequence[Gpu]) -> Iterator[Case]:
@@ -81,10 +86,12 @@ def _ports(node: Node, gpus: Sequence[Gpu]) -> Iterator[Case]:
         for peer in (names[address] for address, up in ports if not up and address in names):
             a, b = sorted((name, peer), key=order.index)
             line = f"{state.where}: xgmi_link_status is down towards {peer}"
-            yield Case(Outcome.FAIL, "an XGMI link is down", (a, b), (line,), _SERVICE, ((a, b),))
+            yield Case(Outcome.FAIL, "an XGMI link is down", (a, b), (line,), SERVICE_BOARD, ((a, b),))
         if (speed := known(state.gbit_per_s)) and speed < usual:
             message = f"its XGMI lanes run at {speed} Gb/s, where its siblings' run at {usual:g}"
-            yield Case(Outcome.WARN, message, (name,), (f"{state.where}: xgmi_link_speed {speed}",), _SERVICE)
+            yield Case(
+                Outcome.WARN, message, (name,), (f"{state.where}: xgmi_link_speed {speed}",), SERVICE_BOARD
+            )
 
 
 def check_xgmi(router: Router) -> Iterator[Case]:

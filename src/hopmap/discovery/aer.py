@@ -1,6 +1,7 @@
 """The kernel's tallies of PCIe errors (Documentation/ABI/testing/sysfs-bus-pci-devices-aer_stats)."""
 
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe
 
 KINDS = ("correctable", "nonfatal", "fatal")

@@ -19,7 +19,7 @@ _MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX"}
 
 
 def read_gpus(reader: Reader, draft: Draft, topology: Maybe[Topology]) -> None:
-    groups = {} if isinstance(topology, Unknown) else group_partitions(draft, topology)
+    groups = {} if isinstance(topology, Unknown) else _group_partitions(draft, topology)
     # amd-smi and rocm-smi number the partitions that they can read, by address.
     smi_order = [
         groups[a][index].index for a in sorted(groups, key=address_key) for index in sorted(groups[a])
@@ -48,7 +48,7 @@ def read_gpus(reader: Reader, draft: Draft, topology: Maybe[Topology]) -> None:
         xgmi.add_links(draft, topology, groups)
 
 
-def group_partitions(draft: Draft, topology: Topology) -> dict[str, dict[int, KfdNode]]:
+def _group_partitions(draft: Draft, topology: Topology) -> dict[str, dict[int, KfdNode]]:
     """Return each physical GPU's KFD nodes by partition number."""
     groups: dict[str, dict[int, KfdNode]] = {}
     for node in topology.gpu_nodes():

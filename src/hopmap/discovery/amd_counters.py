@@ -3,18 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.model.address import parse_address
+from hopmap.model.numbers import ALL_ONES, natural
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known
 
 
 def counted(value: Maybe[int], where: str) -> Maybe[int]:
     """All ones is how a driver says that it has no such value."""
-    return (
-        Unknown(Why.UNSUPPORTED, where, "it reads all ones")
-        if value in ((1 << 32) - 1, (1 << 64) - 1)
-        else value
-    )
+    return Unknown(Why.UNSUPPORTED, where, "it reads all ones") if value in ALL_ONES else value
 
 
 def _three_numbers(text: str) -> tuple[int, int, int]:

@@ -8,9 +8,10 @@ import re
 
 from msgspec.structs import replace
 
-from hopmap.discovery.reader import NotReportedError, Reader, natural, numbered
+from hopmap.discovery.reader import NotReportedError, Reader, numbered
 from hopmap.model.catalogue import product
 from hopmap.model.node import Gpu, PciDevice
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.model.cpusets import parse_list
 from hopmap.model.draft import Draft
 from hopmap.model.node import View
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
-MOUNTS = ("/proc/mounts", "/proc/self/mounts")
+_MOUNTS = ("/proc/mounts", "/proc/self/mounts")
 MEMBERSHIP = "/proc/self/cgroup"
-CPUSET = "/proc/self/cpuset"
+_CPUSET = "/proc/self/cpuset"
 _NO_LIMIT = 1 << 60  # cgroup v1 spells "none" as a number near 2^63
 
 
@@ -38,13 +39,13 @@ def _group_path(text: str) -> str:
 
 def folders(reader: Reader, controller: str) -> Maybe[list[str]]:
     """Return the folder of this process's group, and of each group above it."""
-    mounts = first_known(*(reader.peek(path, _rows) for path in MOUNTS))
+    mounts = first_known(*(reader.peek(path, _rows) for path in _MOUNTS))
     if isinstance(mounts, Unknown):
         return mounts
     old = [m[1] for m in mounts if m[2] == controller or (m[2] == "cgroup" and controller in m[3].split(","))]
     points = old or [mount[1] for mount in mounts if mount[2] == "cgroup2"]
     if not points:
-        return Unknown(Why.ABSENT, MOUNTS[0], f"no {controller} cgroup is mounted")
+        return Unknown(Why.ABSENT, _MOUNTS[0], f"no {controller} cgroup is mounted")
     groups = reader.peek(MEMBERSHIP, _membership)
     group: Maybe[str]
     if isinstance(groups, Unknown):
@@ -52,7 +53,7 @@ def folders(reader: Reader, controller: str) -> Maybe[list[str]]:
     else:
         group = groups.get(controller if old else "", Unknown(Why.ABSENT, MEMBERSHIP))
     if isinstance(group, Unknown) and controller == "cpuset":
-        group = first_known(reader.peek(CPUSET, _group_path), group)
+        group = first_known(reader.peek(_CPUSET, _group_path), group)
     if isinstance(group, Unknown):
         return group
     point = re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match[1], 8)), points[0])

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from hopmap.discovery.reader import NotReportedError, Reader, natural, numbered
+from hopmap.discovery.reader import NotReportedError, Reader, numbered
 from hopmap.discovery.system import CPUINFO
 from hopmap.model.cpusets import format_list, parse_list, parse_mask
 from hopmap.model.draft import Draft
 from hopmap.model.node import Cache, Core, Cpus, Package
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 ROOT = "/sys/devices/system/cpu"

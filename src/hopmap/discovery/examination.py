@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hopmap.discovery import aer, amd_counters, discover, peer_dma, pmu, smbios
-from hopmap.discovery.gpu_metrics import read_metrics
-from hopmap.discovery.nvml import Nvml
+from hopmap.discovery.gpu_metrics import XGMI_PORTS, read_metrics
+from hopmap.discovery.nvml import PCIE_REPLAYS, Nvml
 from hopmap.discovery.processes import read_apus
 from hopmap.discovery.reader import Reader
 from hopmap.discovery.settings import read_settings
@@ -18,7 +18,6 @@ from hopmap.model.pcie import ancestry
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 from hopmap.source.interface import FRAME_SECONDS, Source
 
-_PCIE_REPLAYS = 94  # an NVML field
 Counter = tuple[str, str, Callable[[Reader], Maybe[int]]]
 
 
@@ -41,7 +40,7 @@ def _counters(device: PciDevice, gpu: Gpu | None) -> Iterator[Counter]:
     if gpu.vendor == "amd":
         yield "replays", f"{folder}/pcie_replay_count", partial(amd_counters.read_replays, folder=folder)
     elif gpu.vendor == "nvidia" and (name := known(_nvml_name(gpu))):
-        yield "replays", f"NVML {name}", lambda reader: Nvml(reader).field(name, _PCIE_REPLAYS)
+        yield "replays", f"NVML {name}", lambda reader: Nvml(reader).field(name, PCIE_REPLAYS)
 
 
 def _read_errors(reader: Reader, counters: dict[str, list[Counter]]) -> dict[str, tuple[ErrorTally, ...]]:
@@ -97,7 +96,7 @@ def _read_xgmi(reader: Reader, device: PciDevice) -> Maybe[XgmiState]:
     else:
         states = ((known(peer), known(table.value("xgmi_link_status", port))) for port, peer in peers.items())
         ports = tuple((peer, bool(state)) for peer, state in states if peer and state is not None)
-    first = [table.value("xgmi_read_data_acc", port) for port in range(8)]
+    first = [table.value("xgmi_read_data_acc", port) for port in range(XGMI_PORTS)]
     lacking = first[0] if isinstance(first[0], Unknown) and "xgmi_read_data_acc" not in table.fields else None
     counted = any(known(value) is not None for value in first) if lacking is None else lacking
     return XgmiState(table.where, ports, table.value("xgmi_link_speed"), counted)

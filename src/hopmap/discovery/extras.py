@@ -36,7 +36,7 @@ def read_extras(reader: Reader) -> None:
     for path in _SYSTEM:
         source.read(path)
     source.query("process", "uid")
-    pmu.read_evidence(reader)
+    pmu.read_descriptions(reader)
     tables = []  # which are read twice, so that their counters give rates
     for folder, _ in pci.find_folders(reader).values():
         names: tuple[str, ...] = _CACHED

@@ -11,6 +11,7 @@ from msgspec import Struct
 from hopmap.discovery.reader import Reader
 from hopmap.model.unknown import Maybe, Unknown, Why
 
+XGMI_PORTS = 8
 _VERSIONS = ("1.0", "1.1", "1.2", "1.3", "1.4", "1.5", "1.6", "1.7", "1.8")
 # Each field's struct format, its id in the self-describing 1.9, and its offset in each fixed version. 0 is none.
 _FIELDS: dict[str, tuple[str, int, tuple[int, ...]]] = {
@@ -100,9 +101,8 @@ def parse_metrics(data: bytes, where: str) -> Maybe[Metrics]:
     if len(data) < size:  # the header is to be trusted, and not the file's length: captures pad it
         return Unknown(Why.MALFORMED, where, f"{len(data)} of the table's {size} bytes")
     try:
-        fields = {name: _unpack(data[:size], *place) for name, place in layout.items()} or _described(
-            data[:size]
-        )
+        fixed = {name: _unpack(data[:size], *place) for name, place in layout.items()}
+        fields = fixed or _described(data[:size])
     except struct.error:
         return Unknown(Why.MALFORMED, where, f"the table does not fit version {version}")
     return Metrics(where, version, size, fields)

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from hopmap.discovery.reader import Reader, natural, numbered
+from hopmap.discovery.reader import Reader, numbered
 from hopmap.model.address import format_address
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 
 ROOTS = ("/sys/class/kfd/kfd/topology", "/sys/devices/virtual/kfd/kfd/topology")

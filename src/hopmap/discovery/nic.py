@@ -4,10 +4,11 @@ import re
 
 from msgspec.structs import replace
 
-from hopmap.discovery.reader import NotReportedError, Reader, natural, numbered, word
+from hopmap.discovery.reader import NotReportedError, Reader, numbered, word
 from hopmap.model.address import parse_address
 from hopmap.model.draft import Draft
 from hopmap.model.node import Nic, NicPort
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Unknown, Why, known
 
 _CLASSES = ("infiniband", "net", "cxi")  # also the order in which a NIC's names are preferred

@@ -5,10 +5,11 @@ import re
 from msgspec.structs import replace
 
 from hopmap.discovery.kfd import Topology
-from hopmap.discovery.reader import NotReportedError, Reader, natural, numbered
+from hopmap.discovery.reader import NotReportedError, Reader, numbered
 from hopmap.model.cpusets import format_list, parse_list, parse_mask
 from hopmap.model.draft import Draft
 from hopmap.model.node import Cpus, MemoryKind, Numa
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 ROOT = "/sys/devices/system/node"

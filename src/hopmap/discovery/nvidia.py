@@ -5,12 +5,13 @@ from msgspec.structs import replace
 
 from hopmap.discovery import nvlink
 from hopmap.discovery.nvml import Count, Nvml, PciInfo, is_lost
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.discovery.system import parse_fields
 from hopmap.model.address import address_key, parse_address
 from hopmap.model.cpusets import MAX_INDEX, bits
 from hopmap.model.draft import Draft, partition_key
 from hopmap.model.node import Access, Gpu, Partition
+from hopmap.model.numbers import natural
 from hopmap.model.pci_ids import NVIDIA
 from hopmap.model.pcie import below_best
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known

@@ -3,17 +3,15 @@
 from collections.abc import Container, Iterator
 from itertools import permutations
 
-from hopmap.discovery.nvml import Nvml, PciInfo
+from hopmap.discovery.nvml import C2C_COUNT, C2C_STATE, LINK_ACTIVE, LINK_ASLEEP, NVLINK_STATE, Nvml, PciInfo
 from hopmap.model import catalogue
 from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
-from hopmap.model.node import Basis, Link, LinkKind, PeerReport, Rate, steady_link
+from hopmap.model.links import Basis, Link, LinkKind, PeerReport, Rate, steady_link
 from hopmap.model.pci_ids import is_nvswitch
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
-_COMMON_SPEED, _LINK_COUNT, _SPEED, _STATE = 90, 91, 164, 165
-_C2C_COUNT, _C2C_STATUS, _C2C_SPEED = 170, 171, 172
+_COMMON_SPEED, _LINK_COUNT, _SPEED, _C2C_SPEED = 90, 91, 164, 172
 _MAX_LINKS = 36
-_ACTIVE, _ASLEEP = 1, 2  # a link that sleeps wakes with the first packet
 _GPU, _CPU = 0, 1  # remote device types
 _PAYLOAD_GB = {
     1: 20,
@@ -57,10 +55,10 @@ def _peer_access(nvml: Nvml, a: str, b: str) -> Maybe[bool]:
 
 
 def _is_up(nvml: Nvml, device: str, link: int) -> Maybe[bool]:
-    state = nvml.field(device, _STATE, link)
+    state = nvml.field(device, NVLINK_STATE, link)
     if isinstance(state, Unknown):  # before Hopper
         state = nvml.get(int, "NvLinkState", device, link)
-    return state if isinstance(state, Unknown) else state in (_ACTIVE, _ASLEEP)
+    return state if isinstance(state, Unknown) else state in (LINK_ACTIVE, LINK_ASLEEP)
 
 
 def far_ends(
@@ -129,11 +127,13 @@ def _rate(nvml: Nvml, draft: Draft, address: str, device: str, link: int) -> May
 
 
 def _c2c(nvml: Nvml, address: str, device: str) -> Link | None:
-    count = min(known(nvml.field(device, _C2C_COUNT)) or 0, _MAX_LINKS)
+    count = min(known(nvml.field(device, C2C_COUNT)) or 0, _MAX_LINKS)
     if count <= 0:
         return None
-    states = [nvml.field(device, _C2C_STATUS, link) for link in range(count)]
-    speeds = [nvml.field(device, _C2C_SPEED, link) for link, state in enumerate(states) if state == _ACTIVE]
+    states = [nvml.field(device, C2C_STATE, link) for link in range(count)]
+    speeds = [
+        nvml.field(device, _C2C_SPEED, link) for link, state in enumerate(states) if state == LINK_ACTIVE
+    ]
     where = f"NVML {device}"
     reason = next((value for value in (*states, *speeds) if isinstance(value, Unknown)), None)
     total = sum(known(speed) or 0 for speed in speeds)

@@ -11,6 +11,9 @@ from hopmap.model.address import format_address
 from hopmap.model.unknown import Maybe, T, Unknown, Why
 
 LOST = "the GPU is lost"
+# The fields of nvml.h that both the map and the counters read.
+PCIE_REPLAYS, NVLINK_STATE, C2C_COUNT, C2C_STATE = 94, 165, 170, 171
+LINK_ACTIVE, LINK_ASLEEP = 1, 2  # a link that sleeps wakes with the first packet
 _STATUSES = {  # nvmlReturn_t
     2: (Why.UNSUPPORTED, "there is no such item"),
     3: (Why.UNSUPPORTED, "not supported"),
@@ -85,14 +88,15 @@ class Nvml:
             numbers = cast(list[int], reply.value)
             if min(numbers) >= 0 and _ALL_ONES.isdisjoint(numbers):
                 return list(numbers)
-        return [
-            _failure(value[0], name)
-            if isinstance(value, tuple)
-            else Unknown(Why.UNSUPPORTED, name, "not supported (a placeholder for a value)")
-            if value is None or value < 0 or value in _ALL_ONES
-            else value
-            for value, name in zip(reply.value, names, strict=True)
-        ]
+        return [_batch_item(value, name) for value, name in zip(reply.value, names, strict=True)]
+
+
+def _batch_item(value: float | tuple[int] | None, name: str) -> Maybe[float]:
+    if isinstance(value, tuple):  # it holds a status
+        return _failure(value[0], name)
+    if value is None or value < 0 or value in _ALL_ONES:
+        return Unknown(Why.UNSUPPORTED, name, "not supported (a placeholder for a value)")
+    return value
 
 
 def _failure(status: int, where: str) -> Unknown:

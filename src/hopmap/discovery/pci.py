@@ -4,16 +4,17 @@ import re
 
 from msgspec.structs import replace
 
-from hopmap.discovery.reader import NotReportedError, Reader, natural
+from hopmap.discovery.reader import NotReportedError, Reader
 from hopmap.model import pci_ids
 from hopmap.model.address import parse_address
 from hopmap.model.cpusets import parse_list, parse_mask
 from hopmap.model.draft import Draft
 from hopmap.model.node import PciDevice, Port
+from hopmap.model.numbers import natural
 from hopmap.model.pcie import SPEEDS
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
-BUS = "/sys/bus/pci/devices"
+_BUS = "/sys/bus/pci/devices"
 DRM = "/sys/class/drm"
 _ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 NO_ANSWER_WIDTH = 63  # the width field of a register that reads as all ones
@@ -85,7 +86,7 @@ def read_devices(reader: Reader, draft: Draft) -> None:
         # A parent's own folder must be on the way, or a damaged tree could make a loop.
         if parent and (parent not in folders or folders[parent][1] != place.rpartition("/")[0]):
             if parent not in folders:
-                reader.gap(f"{address} parent", Unknown(Why.ABSENT, f"{BUS}/{parent}"))
+                reader.gap(f"{address} parent", Unknown(Why.ABSENT, f"{_BUS}/{parent}"))
             parent = None
         unplaced = Unknown(Why.NOT_IN_FORMAT, folder, "its place in the PCI tree is not recorded")
         draft.pci[address] = _read_device(reader, PciDevice(address, folder, parent, root or unplaced))
@@ -94,11 +95,11 @@ def read_devices(reader: Reader, draft: Draft) -> None:
 
 def find_folders(reader: Reader) -> dict[str, tuple[str, str]]:
     """Return each device's folder and its place under /sys/devices."""
-    listing = reader.source.list(BUS)
+    listing = reader.source.list(_BUS)
     folders = {}
     for name in known(listing) or ():
         if address := parse_address(name):
-            folders[address] = (f"{BUS}/{name}", known(reader.target(f"{BUS}/{name}")) or "")
+            folders[address] = (f"{_BUS}/{name}", known(reader.target(f"{_BUS}/{name}")) or "")
     if folders and all(place for _, place in folders.values()):
         return folders
     # A copy may have left out /sys/bus, or have followed its links.

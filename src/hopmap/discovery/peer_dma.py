@@ -2,9 +2,10 @@
 
 import re
 
-from hopmap.discovery.reader import Reader, natural, word
+from hopmap.discovery.reader import Reader, word
 from hopmap.model.evidence import Seen
 from hopmap.model.node import PciDevice
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
 
 _FIRST_CAPABILITY, _ACS = 0x100, 0x0D

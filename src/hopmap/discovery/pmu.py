@@ -4,8 +4,9 @@ import math
 import re
 from functools import partial
 
-from hopmap.discovery.reader import Reader, natural, word
+from hopmap.discovery.reader import Reader, word
 from hopmap.model.cpusets import parse_list
+from hopmap.model.numbers import natural
 from hopmap.model.pmu import WORDS, Pmu, PmuEvent, PmuField
 from hopmap.model.unknown import Maybe, Unknown, known
 
@@ -73,7 +74,7 @@ def read_pmu(reader: Reader, name: str, terms: bool = True) -> Pmu:
     return Pmu(name, kind, cpus, tuple(fields), tuple(events))
 
 
-def read_evidence(reader: Reader) -> None:
+def read_descriptions(reader: Reader) -> None:
     """Read the descriptions that a snapshot keeps."""
     is_grace(reader)
     for name in known(names(reader)) or ():

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from hopmap.discovery import cgroup
+from hopmap.discovery import cgroup, numa, nvidia
 from hopmap.discovery.numa import parse_meminfo
 from hopmap.discovery.reader import Reader
 from hopmap.discovery.system import parse_fields
@@ -15,10 +15,10 @@ from hopmap.model.evidence import ApuMemory
 from hopmap.model.job import Pages, Process, Thread
 from hopmap.model.node import Node
 from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
-from hopmap.model.visibility import VARIABLES
+from hopmap.model.visibility import NUMBERING
 
 _KEPT = (
-    *VARIABLES, "CUDA_DEVICE_ORDER", "OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY",
+    *NUMBERING, "OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY",
     "KMP_AFFINITY", "SLURM_GPUS_ON_NODE", "MPIBIND_RESTRICT", "MPIBIND_RESTRICT_TYPE",
 )  # fmt: skip
 _SAMPLES, _SAMPLE_SECONDS = 4, 0.07
@@ -129,7 +129,7 @@ def device_files(reader: Reader, node: Node) -> dict[str, tuple[str, ...]]:
     files: dict[str, tuple[str, ...]] = {}
     for gpu in node.gpus:
         if gpu.vendor == "nvidia" and not any(d.asleep for d in node.pci if d.address == gpu.address):
-            facts = known(reader.peek(f"/proc/driver/nvidia/gpus/{gpu.address}/information", parse_fields))
+            facts = known(reader.peek(f"{nvidia.PROC}/{gpu.address}/information", parse_fields))
             if facts and "Device Minor" in facts:
                 files[f"/dev/nvidia{facts['Device Minor']}"] = tuple(p.id for p in gpu.partitions)
         for partition in gpu.partitions:
@@ -198,7 +198,7 @@ def read_apus(reader: Reader, node: Node) -> Sequence[ApuMemory]:
     apus = []
     for gpu in node.gpus:
         if gpu.unified_memory is True and gpu.memory_numa is not None:
-            path = f"/sys/devices/system/node/node{gpu.memory_numa}/meminfo"
+            path = f"{numa.ROOT}/node{gpu.memory_numa}/meminfo"
             sizes = reader.peek(path, parse_meminfo)
             total, free, cached, shared = (
                 sizes

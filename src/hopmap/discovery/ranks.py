@@ -25,44 +25,12 @@ _JOB_NAMES = {
     "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 }
 _SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "ash"))
-_WRAPPERS = frozenset(
-    [
-        "time",
-        "timeout",
-        "env",
-        "nohup",
-        "setsid",
-        "stdbuf",
-        "sudo",
-        "strace",
-        "ltrace",
-        "perf",
-        "gdb",
-        "nsys",
-        "ncu",
-        "rocprof",
-        "rocprofv3",
-        "apptainer",
-        "singularity",
-        "starter",
-        "starter-suid",
-        "bwrap",
-        "tini",
-        "hopmap",
-        "hopmap-exec",
-        "watch",
-        "tee",
-        "cat",
-        "less",
-        "more",
-        "grep",
-        "sed",
-        "awk",
-        "head",
-        "tail",
-        "jq",
-    ]
-)
+_WRAPPERS = frozenset((
+    "time", "timeout", "env", "nohup", "setsid", "stdbuf", "sudo", "strace", "ltrace", "perf", "gdb", "nsys",
+    "ncu", "rocprof", "rocprofv3", "apptainer", "singularity", "starter", "starter-suid", "bwrap", "tini",
+    "hopmap", "hopmap-exec", "watch", "tee", "cat", "less", "more", "grep", "sed", "awk", "head", "tail",
+    "jq",
+))  # fmt: skip
 _DAEMONS = frozenset(
     ("mpiexec", "mpirun_rsh", "srun", "aprun", "jsrun", "flux", "flux-broker", "flux-imp", "flux-job"),
 ).union(*(launcher.parents for launcher in LAUNCHERS))

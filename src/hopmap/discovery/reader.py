@@ -15,13 +15,6 @@ class NotReportedError(ValueError):
     """Raised by a parser for the kernel's own way of saying "I do not know"."""
 
 
-def natural(text: str) -> int:
-    """Parse a decimal number that cannot be negative."""
-    if not (text.isascii() and text.isdecimal() and len(text) <= 20):
-        raise ValueError("not a number")
-    return int(text)
-
-
 def word(text: str) -> str:
     """Accept any one line of text."""
     if not text:

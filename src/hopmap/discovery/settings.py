@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 
 from hopmap.discovery import pmu
-from hopmap.discovery.reader import Reader, natural, word
+from hopmap.discovery.reader import Reader, word
 from hopmap.model.evidence import Seen
 from hopmap.model.node import Node
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, first_known, known
 
 _CPU = "/sys/devices/system/cpu/cpu{cpu}"

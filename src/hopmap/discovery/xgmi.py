@@ -6,7 +6,8 @@ from hopmap.discovery.kfd import PCIE, XGMI, KfdLink, KfdNode, Topology
 from hopmap.model import catalogue
 from hopmap.model.draft import Draft, partition_key
 from hopmap.model.fabric import published_mesh_link
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, Numa, PeerReport, Rate, steady_link
+from hopmap.model.links import Basis, Link, LinkKind, PeerReport, Rate, steady_link
+from hopmap.model.node import Gpu, Numa
 from hopmap.model.unknown import Maybe, Unknown, Why
 
 # Weights, from kfd_crat.c.

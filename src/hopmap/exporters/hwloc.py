@@ -8,7 +8,8 @@ from hopmap import __version__
 from hopmap.exporters.hwloc_io import add_devices
 from hopmap.exporters.hwloc_tree import Tree, bitmap
 from hopmap.exporters.markup import add, spell
-from hopmap.model.node import Basis, Link, LinkKind, Node
+from hopmap.model.links import Basis, Link, LinkKind
+from hopmap.model.node import Node
 from hopmap.model.unknown import known
 
 _HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'

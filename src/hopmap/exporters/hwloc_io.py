@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from hopmap.exporters.hwloc_tree import Tree, add_infos
 from hopmap.model.address import address_key
 from hopmap.model.draft import HIDDEN_SWITCH
+from hopmap.model.links import Link
 from hopmap.model.locality import locate
-from hopmap.model.node import Gpu, Link, Nic, Node, PciDevice, Port
+from hopmap.model.node import Gpu, Nic, Node, PciDevice, Port
 from hopmap.model.pci_ids import AMD_GPU, NVIDIA, is_bridge
 from hopmap.model.pcie import pcie_rate
 from hopmap.model.unknown import Unknown, known

@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element
 
 from hopmap.errors import InputError
 from hopmap.exporters.markup import add, mask_words, spell
-from hopmap.model.node import Gpu, Link, Nic, Node, PciDevice
+from hopmap.model.links import Link
+from hopmap.model.node import Gpu, Nic, Node, PciDevice
 from hopmap.model.pci_ids import AMD_GPU
 from hopmap.model.pcie import SPEEDS, ancestry, pcie_rate, upstream_ports
 from hopmap.model.unknown import Maybe, Unknown, known

@@ -8,18 +8,12 @@ from hopmap.importers.xml import place
 from hopmap.model.address import parse_address
 from hopmap.model.cpusets import MAX_INDEX
 from hopmap.model.draft import Draft
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, T, Unknown, Why
 
 
-def amount(text: str) -> int:
-    """Parse a whole number that cannot be negative."""
-    if not (text.isascii() and text.isdecimal() and len(text) <= 20):
-        raise ValueError("not a whole number")
-    return int(text)
-
-
 def small(text: str) -> int:
-    if amount(text) > MAX_INDEX:
+    if natural(text) > MAX_INDEX:
         raise ValueError("too large")
     return int(text)
 

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.importers import hwloc_io, hwloc_matrices
-from hopmap.importers.attributes import amount, attribute, small
+from hopmap.importers.attributes import attribute, small
 from hopmap.importers.hwloc_objects import children, infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model.assemble import assemble
 from hopmap.model.cpusets import format_list
 from hopmap.model.draft import Draft
 from hopmap.model.node import Cache, Core, Cpus, MemoryKind, Node, Numa, Origin, Package, System, View
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 _CACHE_KINDS = {"0": "unified", "1": "data", "2": "instruction"}
@@ -92,9 +93,9 @@ def _read_cpus(draft: Draft, machine: Element, name: str) -> None:
         if kind == "Core":
             draft.cores.append(Core(cpus))
         elif kind in ("Package", "Socket"):
-            draft.packages.append(Package(attribute(draft, element, "os_index", amount, "packages"), cpus))
+            draft.packages.append(Package(attribute(draft, element, "os_index", natural, "packages"), cpus))
         elif level := known(attribute(draft, element, "depth", small, "caches")):
-            size = attribute(draft, element, "cache_size", amount, "caches")
+            size = attribute(draft, element, "cache_size", natural, "caches")
             size = Unknown(Why.UNREPORTED, "cache_size") if size == 0 else size
             draft.caches.append(
                 Cache(level, _CACHE_KINDS.get(element.get("cache_type", ""), "unified"), size, cpus)
@@ -135,7 +136,7 @@ def _read_numa(draft: Draft, machine: Element, major: str) -> dict[Element, int]
                 cpus, subtype = attribute(draft, parent, "cpuset", parse_bitmap, "CPUs"), subtype or "?"
             found.append((element, index, cpus if isinstance(cpus, Unknown) else cpus & online, subtype))
     if not found:
-        size = attribute(draft, machine, "local_memory", amount, "numa0 size")
+        size = attribute(draft, machine, "local_memory", natural, "numa0 size")
         draft.gap(
             "NUMA nodes", Unknown(Why.NOT_IN_FORMAT, "NUMANode", "the file has none; one node is implied")
         )
@@ -148,7 +149,7 @@ def _read_numa(draft: Draft, machine: Element, major: str) -> dict[Element, int]
         own = (known(cpus) or frozenset()) - owned
         own = own if own == known(cpus) else frozenset()
         owned |= own
-        size = attribute(draft, element, "local_memory", amount, f"numa{index} size")
+        size = attribute(draft, element, "local_memory", natural, f"numa{index} size")
         unsized = "local_memory" not in element.attrib and "hopmapUnknown" not in infos(element)
         if unsized and any("local_memory" in f[0].attrib for f in found):
             size = 0  # hwloc leaves the attribute out for a node without memory

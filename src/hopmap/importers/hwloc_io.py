@@ -5,17 +5,18 @@ from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from hopmap.importers.attributes import amount, attribute, pci_address, real
+from hopmap.importers.attributes import attribute, pci_address, real
 from hopmap.importers.hwloc_objects import children, infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model import catalogue
 from hopmap.model.address import parse_address
 from hopmap.model.assemble import add_pci_devices
 from hopmap.model.draft import Draft
-from hopmap.model.node import UNSET, Gpu, Nic, NicPort, Partition, PciDevice, Port
+from hopmap.model.node import Gpu, Nic, NicPort, Partition, PciDevice, Port
+from hopmap.model.numbers import natural
 from hopmap.model.pci_ids import AMD_GPU
 from hopmap.model.pcie import SPEEDS
-from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, first_known, known
 
 Owners = dict[Element, tuple[str, int]]
 """The address and partition that each PCI object and GPU OS device stands for."""
@@ -191,7 +192,7 @@ def _describe_gpu(gpu: Gpu, element: Element, devices: list[Element], owners: Ow
 
 def _number(facts: dict[str, str], key: str) -> Maybe[int]:
     try:
-        return amount(facts.get(key, "").removesuffix("KiB").strip())
+        return natural(facts.get(key, "").removesuffix("KiB").strip())
     except ValueError:
         return Unknown(Why.MALFORMED if facts.get(key) else Why.NOT_IN_FORMAT, key)
 

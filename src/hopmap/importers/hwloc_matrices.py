@@ -5,17 +5,18 @@ from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from hopmap.importers.attributes import amount, attribute, real
+from hopmap.importers.attributes import attribute, real
 from hopmap.importers.hwloc_io import Owners
 from hopmap.importers.hwloc_objects import infos, parse_bitmap
 from hopmap.importers.xml import place
 from hopmap.model import catalogue
 from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
-from hopmap.model.node import UNSET, Basis, LinkKind, PeerReport, Rate, steady_link
-from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.model.links import Basis, LinkKind, PeerReport, Rate, steady_link
+from hopmap.model.numbers import natural
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, known
 
 _XGMI_CONSTANT = 100000  # MB/s: what hwloc 2.x writes for every pair of a hive, wired or not
-Cells = list[tuple[Element, Element, int]]
+_Cells = list[tuple[Element, Element, int]]
 
 
 def read_matrices(
@@ -24,7 +25,7 @@ def read_matrices(
     by_gp = {o.get("gp_index", ""): o for o in machine.iter("object")}
     by_os = {str(index): element for element, index in nodes.items()}
     info = infos(machine)
-    hops: Cells = []
+    hops: _Cells = []
     for matrix in root.iterfind("*[@name='XGMIHops']"):
         hops = _cells(draft, matrix, by_gp, "XGMI links")
     _read_old_distances(draft, machine, list(nodes.values()))
@@ -59,11 +60,11 @@ def read_matrices(
 
 def _memory_attribute(draft: Draft, root: Element, name: str) -> Iterator[tuple[str, int]]:
     for entry in root.iterfind(f"memattr[@name='{name}']/memattr_value"):
-        if value := known(attribute(draft, entry, "value", amount, "firmware bandwidth")):
+        if value := known(attribute(draft, entry, "value", natural, "firmware bandwidth")):
             yield entry.get("target_obj_gp_index", "?"), value
 
 
-def _cells(draft: Draft, matrix: Element, objects: dict[str, Element], subject: str) -> Cells:
+def _cells(draft: Draft, matrix: Element, objects: dict[str, Element], subject: str) -> _Cells:
     """Return every cell. Indexes and values are each split over several elements."""
     indexes = [word for part in matrix.iterfind("indexes") for word in (part.text or "").split()]
     values = [word for part in matrix.iterfind("u64values") for word in (part.text or "").split()]
@@ -72,7 +73,7 @@ def _cells(draft: Draft, matrix: Element, objects: dict[str, Element], subject: 
         if len(values) != len(members) ** 2 or str(len(members)) != matrix.get("nbobjs"):
             raise ValueError("not square")
         size = len(members)
-        return [(members[n // size], members[n % size], amount(value)) for n, value in enumerate(values)]
+        return [(members[n // size], members[n % size], natural(value)) for n, value in enumerate(values)]
     except (KeyError, ValueError):
         draft.gap(subject, Unknown(Why.MALFORMED, place(matrix), "its indexes and values do not fit"))
         return []
@@ -112,7 +113,7 @@ def _add_link(
     draft.links.append(steady_link(a, b, kind, Rate(value * 1e6, Basis.REPORTED), where, count))
 
 
-def _read_xgmi(draft: Draft, cells: Cells, hops: Cells, owners: Owners, exact: bool) -> None:
+def _read_xgmi(draft: Draft, cells: _Cells, hops: _Cells, owners: Owners, exact: bool) -> None:
     steps = {(owners.get(a), owners.get(b)): value for a, b, value in hops}
     pairs = [(owners[a], owners[b], v) for a, b, v in cells if a is not b and a in owners and b in owners]
     pairs = [(a, b, value) for a, b, value in pairs if a[0] in draft.gpus and b[0] in draft.gpus]
@@ -139,7 +140,7 @@ def _read_xgmi(draft: Draft, cells: Cells, hops: Cells, owners: Owners, exact: b
         draft.gap("XGMI rates", placeholder)
 
 
-def _read_nvlink(draft: Draft, cells: Cells, owners: Owners) -> None:
+def _read_nvlink(draft: Draft, cells: _Cells, owners: Owners) -> None:
     seen: set[frozenset[str]] = set()
     for a, b, value in (*cells, *((b, a, value) for a, b, value in cells)):
         if a not in owners or (gpu := owners[a][0]) not in draft.gpus:

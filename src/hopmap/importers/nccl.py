@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from hopmap.errors import InputError
 from hopmap.importers import nccl_gpus
-from hopmap.importers.attributes import amount, attribute, pci_address, small
+from hopmap.importers.attributes import attribute, pci_address, small
 from hopmap.importers.xml import place
 from hopmap.model.address import format_address
 from hopmap.model.assemble import add_pci_devices, assemble
 from hopmap.model.cpusets import parse_mask
 from hopmap.model.draft import Draft
-from hopmap.model.node import Basis, Cpus, Locality, Nic, NicPort, Node, Numa, Origin, PciDevice, Port, System
+from hopmap.model.links import Basis
+from hopmap.model.node import Cpus, Locality, Nic, NicPort, Node, Numa, Origin, PciDevice, Port, System
+from hopmap.model.numbers import natural
 from hopmap.model.pci_ids import AMD, AMD_GPU, is_bridge
 from hopmap.model.pcie import SPEEDS
 from hopmap.model.unknown import Maybe, Unknown, Why, known
@@ -92,7 +94,7 @@ def _speed(text: str) -> float:
 
 
 def _width(text: str) -> int:
-    if amount(text) not in (1, 2, 4, 8, 12, 16, 32):
+    if natural(text) not in (1, 2, 4, 8, 12, 16, 32):
         raise ValueError("not a PCIe width")
     return int(text)
 
@@ -169,7 +171,7 @@ class _Tree:
 
 
 def _megabits(text: str) -> float:
-    if not 0 < amount(text) <= 12_800_000:  # some plug-ins write another unit
+    if not 0 < natural(text) <= 12_800_000:  # some plug-ins write another unit
         raise ValueError("no port has that rate in Mb/s")
     return int(text) * 1e6 / 8
 

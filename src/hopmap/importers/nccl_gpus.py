@@ -11,9 +11,10 @@ from hopmap.model import catalogue
 from hopmap.model.address import parse_address
 from hopmap.model.draft import HIDDEN_SWITCH, Draft
 from hopmap.model.fabric import published_mesh_link
-from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, Partition, Rate, steady_link
+from hopmap.model.links import Basis, Link, LinkKind, Rate, steady_link
+from hopmap.model.node import Gpu, Partition
 from hopmap.model.pci_ids import AMD_GPU, NVIDIA
-from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, first_known, known
 
 _CPU_CLASS = "0x068001"  # the NVLink ports of a POWER CPU
 
@@ -106,13 +107,11 @@ def _read_c2c(draft: Draft, gpu: Gpu, element: Element) -> None:
         each, links = (
             attribute(draft, c2c, key, _positive, f"{gpu.address} link") for key in ("bw", "count")
         )
-        rate = (
-            each
-            if isinstance(each, Unknown)
-            else links
-            if isinstance(links, Unknown)
-            else Rate(each * links * 1e6, Basis.REPORTED)
-        )
+        rate: Maybe[Rate]
+        if isinstance(each, Unknown):
+            rate = each
+        else:
+            rate = links if isinstance(links, Unknown) else Rate(each * links * 1e6, Basis.REPORTED)
         draft.links.append(steady_link(_host(draft, gpu), gpu.address, LinkKind.C2C, rate, place(c2c), links))
 
 

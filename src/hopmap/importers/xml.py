@@ -5,38 +5,16 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from hopmap.errors import InputError
+from hopmap.importers.decoding import decode
 
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 100
-MAX_ELEMENTS = 1_000_000
+_MAX_ELEMENTS = 1_000_000
 LINE = "hopmap-line"
 """The attribute under which each element carries its line number."""
 
 _START = re.compile(r"<\?xml\s|<!DOCTYPE\s|<!--|<(?:topology|system)[\s>/]")
 _PREFIX = re.compile(r"[ \t]*(?:\d+:|\[[\d,]+\](?:<stdout>:)?|[\w.-]+:) ?")
-
-
-def encoding(data: bytes) -> str | None:
-    """Return the encoding of text that is UTF-16 or UTF-32."""
-    head = data[:64]
-    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
-        return "utf-32"
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    for name, zeros in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if zeros and zeros.count(0) == len(zeros) and head.count(0) < len(head):
-            return name
-    return None
-
-
-def decode(data: bytes) -> str:
-    """Decode text whatever its declaration says: an editor changes the encoding, not the declaration."""
-    if wide := encoding(data):
-        return data.decode(wide, errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def looks_like_xml(head: bytes) -> bool:
@@ -71,8 +49,8 @@ def parse_xml(data: bytes, name: str) -> Element:
         depth, elements = depth + 1, elements + 1
         if depth > MAX_DEPTH:
             raise InputError(f"{name} nests elements deeper than the limit of {MAX_DEPTH}")
-        if elements > MAX_ELEMENTS:
-            raise InputError(f"{name} has more than the limit of {MAX_ELEMENTS:,} elements")
+        if elements > _MAX_ELEMENTS:
+            raise InputError(f"{name} has more than the limit of {_MAX_ELEMENTS:,} elements")
         attributes[LINE] = str(parser.CurrentLineNumber)
         builder.start(tag, attributes)
 

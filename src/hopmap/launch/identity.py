@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     Environment = Mapping[str, str]
 
 MARKER = "HOPMAP_PLACED"
-SIZE_VARIABLE = "HOPMAP_LOCAL_SIZE"
+_SIZE_VARIABLE = "HOPMAP_LOCAL_SIZE"
 _MAX_DEPTH = 64
 _FLUX_SECONDS = 30
 
@@ -138,9 +138,9 @@ def _size(launcher: Launcher, environ: "Environment") -> int | None:
         return _slurm_size(environ)
     if launcher.name == "flux":
         alone = environ.get("FLUX_JOB_NNODES") == "1"
-        variables = [SIZE_VARIABLE, "FLUX_JOB_SIZE" * alone]
+        variables = [_SIZE_VARIABLE, "FLUX_JOB_SIZE" * alone]
     else:
-        variables = [launcher.size or "", "PMI_LOCAL_SIZE" * (launcher.name == "pals"), SIZE_VARIABLE]
+        variables = [launcher.size or "", "PMI_LOCAL_SIZE" * (launcher.name == "pals"), _SIZE_VARIABLE]
     return next((_count(environ, name) for name in variables if environ.get(name)), None)
 
 
@@ -166,7 +166,7 @@ def local_rank(environ: "Environment", pid: int | str = "self", launcher: str | 
 
 def ask_size(identity: Identity, environ: "Environment") -> int:
     """Find a local size that no variable gives. The job's size over its nodes is wrong for uneven jobs."""
-    way_out = f"give --local-size or --plan, or set {SIZE_VARIABLE}"
+    way_out = f"give --local-size or --plan, or set {_SIZE_VARIABLE}"
     if identity.name != "flux":
         raise InputError(f"the number of ranks on this node is not known: {way_out}")
     import subprocess

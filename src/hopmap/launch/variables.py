@@ -13,11 +13,11 @@ def wishes(environ: dict[str, str], identity: Identity) -> dict[str, str]:
     """Return the environment without a thread count that the user did not choose."""
     from_torchrun = identity.name == "torchrun" and identity.size != 1 and environ.get(_THREADS) == "1"
     # An outer hopmap-exec counted threads for its whole share, which inner ranks now divide.
-    from_outer = MARKER in environ and identity.size != 1 and environ[MARKER] != marker(identity)
+    from_outer = MARKER in environ and identity.size != 1 and environ[MARKER] != _marker(identity)
     return {k: v for k, v in environ.items() if k != _THREADS or not (from_torchrun or from_outer)}
 
 
-def marker(identity: Identity) -> str:
+def _marker(identity: Identity) -> str:
     return f"{identity.rank}/{identity.size}"
 
 
@@ -66,5 +66,5 @@ def program_environment(
 ) -> dict[str, str]:
     own = wishes(environ, identity)
     changes = {name: value for name, value in changes.items() if not (name in _USERS_OWN and own.get(name))}
-    merged = {**environ, **changes, MARKER: marker(identity)}
+    merged = {**environ, **changes, MARKER: _marker(identity)}
     return {name: value for name, value in merged.items() if value is not None}

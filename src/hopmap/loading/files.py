@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from hopmap.errors import InputError
 from hopmap.importers import xml
+from hopmap.importers.decoding import decode, encoding
 from hopmap.loading.streams import HEAD_BYTES, peek, read_text, read_up_to, reading, unpacked
 from hopmap.model.node import Node
 from hopmap.source import snapshot
@@ -21,7 +22,7 @@ _RECORDING = re.compile(r'^\{\s*"format":\s*"hopmap-recording"', re.MULTILINE)
 def open_file(name: str) -> Source | Node:
     with reading(name) as file:
         stream = unpacked(file, name)
-        if _RECORDING.search(xml.decode(stream.peek(HEAD_BYTES)[:HEAD_BYTES])):
+        if _RECORDING.search(decode(stream.peek(HEAD_BYTES)[:HEAD_BYTES])):
             from hopmap.source.recording import Recording
 
             return Recording(name, lambda: _json_lines(name))
@@ -32,9 +33,7 @@ def open_file(name: str) -> Source | Node:
             from hopmap.source.archive import ArchiveSource
 
             return ArchiveSource(stream, name)
-        if _JSON.search(text := xml.decode(head)) and (
-            snapshot.FORMAT in text or not xml.looks_like_xml(head)
-        ):
+        if _JSON.search(text := decode(head)) and (snapshot.FORMAT in text or not xml.looks_like_xml(head)):
             return _read_snapshot(read_up_to(stream, snapshot.MAX_BYTES), name)
         if xml.looks_like_xml(head):
             return _read_xml(read_up_to(stream, xml.MAX_BYTES), name)
@@ -44,7 +43,7 @@ def open_file(name: str) -> Source | Node:
 def printed_document(name: str) -> str | None:
     """Return the command whose JSON a file holds, if it holds such."""
     with reading(name) as file:
-        head = xml.decode(unpacked(file, name).peek(HEAD_BYTES)[:HEAD_BYTES])
+        head = decode(unpacked(file, name).peek(HEAD_BYTES)[:HEAD_BYTES])
     match = re.search(r'"document"\s*:\s*"([a-z-]{1,20})"', head)
     return match[1] if match and _JSON.search(head) else None
 
@@ -56,7 +55,7 @@ def _json_lines(name: str) -> Iterator[str]:
     with reading(name) as file, suppress(EOFError):
         stream = unpacked(file, name)
         head = stream.peek(4)
-        text = io.TextIOWrapper(stream, xml.encoding(head) or "utf-8-sig", errors="replace")
+        text = io.TextIOWrapper(stream, encoding(head) or "utf-8-sig", errors="replace")
         while line := text.readline(snapshot.MAX_BYTES):
             if line.lstrip().startswith("{"):
                 yield line
@@ -67,7 +66,7 @@ def _read_snapshot(data: bytes, name: str) -> Source:
         raise InputError(
             f"{name} unpacks to more than the limit of {snapshot.MAX_BYTES >> 20} MiB for a snapshot"
         )
-    return snapshot.Replay(snapshot.decode(_json_in(xml.decode(data)), name))
+    return snapshot.Replay(snapshot.decode(_json_in(decode(data)), name))
 
 
 def _json_in(text: str) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 from hopmap.errors import InputError
-from hopmap.importers import xml
+from hopmap.importers.decoding import decode
 
 HEAD_BYTES = 1 << 18  # a banner above an XML document may be this long
 
@@ -79,4 +79,4 @@ def read_text(path: str, limit: int, advice: str = "") -> tuple[str, str]:
         data = read_up_to(unpacked(file, name), limit)
     if len(data) > limit:
         raise InputError(f"{name} is larger than the limit of {limit >> 20} MiB{advice}")
-    return xml.decode(data), name
+    return decode(data), name

@@ -7,22 +7,11 @@ from msgspec.structs import replace
 from hopmap.model import catalogue, fabric, pci_ids
 from hopmap.model.address import address_key
 from hopmap.model.draft import HIDDEN_SWITCH, Draft, partition_key
+from hopmap.model.links import UNRATED_SOCKET, Link, LinkKind, steady_link
 from hopmap.model.locality import locate, refine
-from hopmap.model.node import (
-    UNSET,
-    Gpu,
-    Link,
-    LinkKind,
-    Locality,
-    MemoryKind,
-    Nic,
-    Node,
-    Partition,
-    Switch,
-    steady_link,
-)
+from hopmap.model.node import Gpu, Locality, MemoryKind, Nic, Node, Partition, Switch
 from hopmap.model.pcie import pcie_links
-from hopmap.model.unknown import Gap, Unknown, Why, first_known, known
+from hopmap.model.unknown import UNSET, Gap, Unknown, Why, first_known, known
 
 
 def add_pci_devices(draft: Draft) -> None:
@@ -137,11 +126,10 @@ def _all_links(draft: Draft) -> list[Link]:
 def _socket_links(draft: Draft, hosts: list[Link]) -> list[Link]:
     if any(link.kind == LinkKind.INTERNAL for link in hosts):
         return []  # an APU's sockets are joined by its GPUs' own fabric
-    unrated = Unknown(Why.UNREPORTED, "the link between CPU sockets", "Linux does not report its rate")
     sockets = [f"package{number}" for number in range(len(draft.packages))]
     # Machines of more than eight sockets are not fully connected, and nothing says how they are.
     pairs = combinations(sockets, 2) if len(sockets) <= 8 else ()
-    return [steady_link(a, b, LinkKind.SOCKET, unrated, unrated.where) for a, b in pairs]
+    return [steady_link(a, b, LinkKind.SOCKET, UNRATED_SOCKET, UNRATED_SOCKET.where) for a, b in pairs]
 
 
 def _mark_memory(draft: Draft, links: list[Link]) -> None:

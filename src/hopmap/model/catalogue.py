@@ -5,7 +5,8 @@ from functools import cache
 import msgspec
 from msgspec import Struct
 
-from hopmap.model.node import Gpu, LinkKind
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Gpu
 from hopmap.model.unknown import Unknown, Why, known
 
 WHERE = "hopmap's catalogue"

@@ -4,24 +4,22 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from hopmap.model.links import Link, PeerReport
 from hopmap.model.node import (
-    UNSET,
     Access,
     Cache,
     Core,
     Cpus,
     Gpu,
-    Link,
     Nic,
     Numa,
     Origin,
     Package,
     PciDevice,
-    PeerReport,
     System,
     View,
 )
-from hopmap.model.unknown import Gap, Maybe, Unknown
+from hopmap.model.unknown import UNSET, Gap, Maybe, Unknown
 
 HIDDEN_SWITCH = "nvswitch"
 """Stands for the NVSwitches that the host cannot see."""

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from hopmap.model import catalogue
 from hopmap.model.draft import Draft
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, Rate, steady_link
+from hopmap.model.links import Basis, Link, LinkKind, Rate, steady_link
+from hopmap.model.node import Gpu
 from hopmap.model.pci_ids import is_integrated
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 

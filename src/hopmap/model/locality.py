@@ -7,18 +7,17 @@ from msgspec.structs import replace
 from hopmap.model.address import address_key
 from hopmap.model.catalogue import catalogue
 from hopmap.model.cpusets import format_list, parse_list
-from hopmap.model.node import UNSET, Cpus, Locality, Numa, PciDevice
-from hopmap.model.unknown import Unknown, Why, known
+from hopmap.model.node import Cpus, Locality, Numa, PciDevice
+from hopmap.model.unknown import UNSET, Unknown, Why, known
 
 
 def nearest(origin: Numa, candidates: Sequence[Numa]) -> Numa | None:
     """Return the candidate at the least firmware distance (the first of a tie), if distances are known."""
     if len(candidates) == 1:
         return candidates[0]
-    ranked = [(origin.distance(numa.index), numa) for numa in candidates]
-    return min((pair for pair in ranked if pair[0] is not None), key=lambda p: p[0] or 0, default=(0, None))[
-        1
-    ]
+    distances = {numa.index: origin.distance(numa.index) for numa in candidates}
+    placed = [numa for numa in candidates if distances[numa.index] is not None]
+    return min(placed, key=lambda numa: distances[numa.index] or 0, default=None)
 
 
 def locate(

@@ -9,10 +9,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hopmap.model.evidence import Evidence
-from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
-
-UNSET = Unknown(Why.NOT_IN_FORMAT, "input")
-"""The default of a field that a reader has no way to fill."""
+from hopmap.model.links import Link, PeerReport
+from hopmap.model.unknown import UNSET, Gap, Maybe, Unknown, known
 
 Cpus = frozenset[int]
 
@@ -250,75 +248,6 @@ class Switch(Struct, frozen=True):
     address: str | None
 
 
-class Basis(StrEnum):
-    """Where a rate comes from. A measurement is never one of these."""
-
-    NEGOTIATED = "negotiated"  # the speed and width that the link trained to
-    CAPABILITY = "capability"  # what its ends can do
-    REPORTED = "reported"  # a driver's own figure
-    DERIVED = "derived"  # a reported number of links, times the published rate of one
-    DATASHEET = "datasheet"
-
-
-class Rate(Struct, frozen=True, tag=True):
-    """Bytes per second in one direction."""
-
-    bytes_per_s: float
-    basis: Basis
-
-
-class LinkKind(StrEnum):
-    """What a link is made of."""
-
-    PCIE = "pcie"
-    XGMI = "xgmi"
-    NVLINK = "nvlink"
-    C2C = "c2c"
-    SOCKET = "socket"
-    INTERNAL = "internal"
-
-
-class Link(Struct, frozen=True):
-    """All the parallel wires between two things.
-
-    `rate` is what it runs at now, and `ceiling` what it would carry under load; they differ when it
-    may be `idle`. `width` counts PCIe lanes, or XGMI and NVLink links. The maxima are the lesser of
-    the two ends. `functions` are the PCI functions at the lower end, `b`, of a PCIe link.
-    """
-
-    a: str
-    b: str
-    kind: LinkKind
-    rate: Maybe[Rate]
-    ceiling: Maybe[Rate]
-    where: str
-    width: Maybe[int] = UNSET
-    max_width: Maybe[int] = UNSET
-    speed: Maybe[float] = UNSET
-    max_speed: Maybe[float] = UNSET
-    idle: bool = False
-    functions: tuple[str, ...] = ()
-
-
-def steady_link(
-    a: str, b: str, kind: LinkKind, rate: Maybe[Rate], where: str, width: Maybe[int] = UNSET
-) -> Link:
-    """Make a link that does not slow down to save power."""
-    return Link(a, b, kind, rate, rate, where, width)
-
-
-class PeerReport(Struct, frozen=True, gc=False):
-    """What a driver says about one direction between two partitions. It is not a cable."""
-
-    a: str
-    b: str
-    kind: LinkKind | None
-    access: Maybe[bool]
-    weight: int | None = None
-    hops: int | None = None
-    bytes_per_s: Maybe[float] | None = None
-
-
 class Access(Struct, frozen=True):
     """Whether this process may use a partition, and the file or call that decides it."""
 
@@ -361,3 +290,13 @@ class Node(Struct, frozen=True):
     def gap(self, subject: str) -> Unknown | None:
         """Return why something is not known, if the map has a gap on that subject."""
         return next((gap.unknown for gap in self.gaps if gap.subject == subject), None)
+
+
+def gpu_of(name: str) -> str:
+    """Return the id of the GPU that a partition is part of: `gpu1` for `gpu1.2`. A GPU's own id stays."""
+    return name.partition(".")[0]
+
+
+def is_down(nic: Nic) -> bool:
+    """Whether all of its ports are known to be down."""
+    return bool(nic.ports) and all(port.up is False for port in nic.ports)

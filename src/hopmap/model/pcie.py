@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from hopmap.model.address import address_key
 from hopmap.model.catalogue import product
-from hopmap.model.node import UNSET, Basis, Gpu, Link, LinkKind, Node, PciDevice, Port, Rate
+from hopmap.model.links import Basis, Link, LinkKind, Rate
+from hopmap.model.node import Gpu, Node, PciDevice, Port
 from hopmap.model.pci_ids import AMD_GPU, is_bridge, is_card_port, is_emulated, is_tunnel
-from hopmap.model.unknown import Maybe, Unknown, Why, first_known, known
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, first_known, known
 
 _Figure = TypeVar("_Figure", int, float)
 
-BUSY_PERCENT = 50
+_BUSY_PERCENT = 50
 """The load above which no driver keeps a link in a power-saving state."""
 
 SPEEDS = (2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0)
@@ -41,7 +42,7 @@ def describe(speed: Maybe[float], width: Maybe[int]) -> str:
 
 
 def is_busy(gpu: Gpu) -> bool:
-    return gpu.copying or (known(gpu.busy_percent) or 0) >= BUSY_PERCENT
+    return gpu.copying or (known(gpu.busy_percent) or 0) >= _BUSY_PERCENT
 
 
 def ancestry(pci: Mapping[str, PciDevice], address: str) -> Iterator[PciDevice]:

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from hopmap.model.node import Cpus, Rate
+from hopmap.model.links import Rate
+from hopmap.model.node import Cpus
 from hopmap.model.unknown import Gap, Maybe
 
 CHIPS = ("grace-hopper", "grace-superchip", "grace", "tegra410")

@@ -5,8 +5,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hopmap.model.device_results import DeviceRun
-from hopmap.model.node import UNSET, Link, LinkKind, Node, PeerReport, Rate
-from hopmap.model.unknown import Gap, Maybe
+from hopmap.model.links import Link, LinkKind, PeerReport, Rate
+from hopmap.model.node import Node
+from hopmap.model.unknown import UNSET, Gap, Maybe
 
 
 class Hop(Struct, frozen=True):

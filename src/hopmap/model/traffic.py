@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from hopmap.model.node import Node, Rate
+from hopmap.model.links import Rate
+from hopmap.model.node import Node
 from hopmap.model.results import Finding
 from hopmap.model.unknown import Gap, Maybe
 

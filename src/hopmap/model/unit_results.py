@@ -7,6 +7,8 @@ from hopmap.model.results import Finding
 from hopmap.model.units import Unit
 from hopmap.model.unknown import Gap, Maybe
 
+MIN_LAUNCHES = 5
+"""The fewest that tell a slow unit from an unlucky one."""
 SLOW_FACTOR = 1.5
 """A launch counts against a unit whose median group took this many times as long as those of its peers."""
 

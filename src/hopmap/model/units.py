@@ -54,7 +54,10 @@ _LAYOUTS = {
 
 
 def decode_unit(raw: SupportsIndex) -> Unit:
-    """Return the place that a value of `hopmap_unit_id()` names. A key decodes too, as SIMD 0 and wave 0."""
+    """Return the place that a value of `hopmap_unit_id()` names. A key decodes too, as SIMD 0 and wave 0.
+
+    Raises InputError for a value that names no unit.
+    """
     try:
         number = operator.index(raw)
     except TypeError:

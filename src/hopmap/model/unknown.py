@@ -84,3 +84,7 @@ def known(value: Maybe[T] | None) -> T | None:
 def first_known(first: Maybe[T], *others: Maybe[T]) -> Maybe[T]:
     """Return the first known value, or else the first reason."""
     return next((value for value in (first, *others) if not isinstance(value, Unknown)), first)
+
+
+UNSET = Unknown(Why.NOT_IN_FORMAT, "input")
+"""The default of a field that a reader has no way to fill."""

@@ -7,10 +7,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from hopmap.model.node import UNSET, Gpu, Node, Partition
-from hopmap.model.unknown import Maybe, Unknown, Why, known
+from hopmap.model.node import Gpu, Node, Partition
+from hopmap.model.unknown import UNSET, Maybe, Unknown, Why, known
 
 VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+NUMBERING = (*VARIABLES, "CUDA_DEVICE_ORDER")
+"""All that decides which number a runtime gives a device."""
+NONE_ON_PURPOSE = ("", "-1", "NoDevFiles")
+"""What schedulers set those variables to for a job without GPUs."""
 
 
 class Step(Struct, frozen=True):
@@ -63,17 +67,14 @@ def _select(value: str, offered: Sequence[Partition], on_repeat: str) -> tuple[l
         else:
             matches = []
             problem = f"{entry!r} is no index or UUID" + " (there are no ranges)" * ("-" in entry[1:])
-            problem = (
-                "-1 hides all that follows; schedulers set it when no GPU was asked for"
-                if entry == "-1"
-                else problem
-            )
+            if entry == "-1":
+                problem = "-1 hides all that follows; schedulers set it when no GPU was asked for"
         if len(matches) != 1:
             return chosen, problem if offered else None
         if matches[0] not in chosen:
             chosen += matches
         elif on_repeat != "skip":
-            return chosen * (on_repeat == "stop"), f"{entry} is there twice"
+            return (chosen if on_repeat == "stop" else []), f"{entry} is there twice"
     return chosen, None if value.strip() else "an empty value hides every GPU"
 
 
@@ -186,13 +187,10 @@ def visibility(node: Node, environment: Mapping[str, str], recorded: bool) -> Vi
             index: Maybe[int] | None = None
             present = not gpu.lost and gpu.address not in silent
             if present and permitted is not False:
-                index = (
-                    left
-                    if isinstance(left, Unknown)
-                    else left.index(partition.id)
-                    if partition.id in left
-                    else None
-                )
+                if isinstance(left, Unknown):
+                    index = left
+                elif partition.id in left:
+                    index = left.index(partition.id)
             # Only the order may be in doubt: with no variable, all that a working driver offers is visible.
             driven = runtimes[gpu.id] and node.gap(f"{gpu.id} details") is None
             unfiltered = driven and not any(name in environment for name in VARIABLES)

@@ -146,11 +146,10 @@ _BATCHES: dict[str, Callable[[str, Items], list[Any]]] = {
 
 
 def _batch(function: str, requests: list[tuple[str, Items]]) -> list[Any]:
-    for device, _ in (
-        requests if function == "gpmRates" else ()
-    ):  # so that all wait for a second sample at once
-        with contextlib.suppress(pynvml.NVMLError):
-            _gpm(device).begin()
+    if function == "gpmRates":  # all begin now, so that they wait for a second sample at once
+        for device, _ in requests:
+            with contextlib.suppress(pynvml.NVMLError):
+                _gpm(device).begin()
     values: list[Any] = []
     for device, items in requests:
         try:

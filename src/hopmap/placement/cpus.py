@@ -1,14 +1,15 @@
 """The cores that a job may use."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.cpusets import format_list
+from hopmap.model.grouping import grouped
 from hopmap.model.locality import nearest
 from hopmap.model.node import Cpus, MemoryKind, Node
-from hopmap.model.unknown import T, known
+from hopmap.model.unknown import known
 
 
 class UsableCore(Struct, frozen=True, gc=False):
@@ -18,14 +19,6 @@ class UsableCore(Struct, frozen=True, gc=False):
     numa: int | None
     cache: int | None
     order: tuple[int, ...]
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """Group items, in the order in which the groups first appear."""
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def online_cpus(node: Node) -> Cpus:

@@ -17,8 +17,8 @@ from hopmap.placement.launch_lines_wrapper import find_rank
 from hopmap.placement.plan_file import write_plan
 
 KINDS = ("flux", "srun", "mpirun", "torchrun", "sh", "plan")
-MPIS = ("openmpi", "mpich")
-FLUX_OPTIONS = ("gpumode", "amd-gpumode")
+_MPIS = ("openmpi", "mpich")
+_FLUX_OPTIONS = ("gpumode", "amd-gpumode")
 
 _LONGEST_ARGUMENT = 131071  # MAX_ARG_STRLEN, less the terminator
 _VISIBILITY = {"amd": "ROCR_VISIBLE_DEVICES", "nvidia": "CUDA_VISIBLE_DEVICES"}
@@ -36,8 +36,8 @@ def emit(
     """Return text that runs `program` as planned on each of `nodes` nodes. All kinds but `plan` are sh."""
     for what, value, choices in (
         ("kind of launch line", kind, KINDS),
-        ("MPI", mpi, MPIS),
-        ("Flux option", flux_option, FLUX_OPTIONS),
+        ("MPI", mpi, _MPIS),
+        ("Flux option", flux_option, _FLUX_OPTIONS),
     ):
         if value not in choices:
             raise InputError(f"{value!r} is not a known {what}. Choose from {', '.join(choices)}.")

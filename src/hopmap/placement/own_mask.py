@@ -5,11 +5,12 @@ Each rank decides alone, from where its mask lies, and the ranks must not all ta
 
 from msgspec.structs import replace
 
+from hopmap.model.grouping import grouped
 from hopmap.model.node import Node
 from hopmap.model.plan import Plan
 from hopmap.model.unknown import known
 from hopmap.placement import scoring
-from hopmap.placement.cpus import UsableCore, all_cores, grouped, online_cpus
+from hopmap.placement.cpus import UsableCore, all_cores, online_cpus
 from hopmap.placement.dealing import runs
 from hopmap.placement.devices import Device
 from hopmap.placement.planner import Job, give_threads, seat_ranks, write_down
@@ -30,9 +31,8 @@ def _choose(job: Job, everything: list[UsableCore], rank: int, ranks: int) -> li
         [d for domain in touched for d in domain.devices],
         [c for domain in touched for c in domain.cores],
     )
-    expected = max(
-        1, round(ranks * len(near) / len(devices))
-    )  # ranks on these cores, if they are spread well
+    # The ranks on these cores, if they are spread well.
+    expected = max(1, round(ranks * len(near) / len(devices)))
     offset, start = (
         next(n for n, c in enumerate(own) if mine.intersection(c.cpus)) for own in (cores, everything)
     )

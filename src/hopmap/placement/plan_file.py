@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from hopmap.launch.plan_text import MAGIC, VERSION
 from hopmap.model.cpusets import format_list
 from hopmap.model.plan import Plan, Rank, RankGpu
-from hopmap.model.visibility import VARIABLES
+from hopmap.model.visibility import NUMBERING
 
 # The launcher works these out on the node, whose numbering may not be the planned node's.
-_ON_THE_NODE = (*VARIABLES, "CUDA_DEVICE_ORDER")
+_ON_THE_NODE = NUMBERING
 
 
 def _quote(value: str) -> str:

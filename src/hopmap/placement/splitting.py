@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from hopmap.placement.cpus import UsableCore, grouped
+from hopmap.model.grouping import grouped
+from hopmap.placement.cpus import UsableCore
 from hopmap.placement.dealing import fairest, proportional, runs
 
 Cores = list[UsableCore]

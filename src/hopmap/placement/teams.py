@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from hopmap.model.grouping import grouped
 from hopmap.model.node import Node
 from hopmap.model.unknown import known
-from hopmap.placement.cpus import UsableCore, grouped
+from hopmap.placement.cpus import UsableCore
 from hopmap.placement.dealing import fairest, proportional, quotas, runs
 from hopmap.placement.devices import Device
 

@@ -8,7 +8,7 @@ from hopmap.model.job import Audit, Job, Pages, RunningRank
 from hopmap.model.node import Node
 from hopmap.model.unknown import Maybe, Unknown, known
 from hopmap.report.findings_text import findings_lines
-from hopmap.report.map_text import cpus_text, title_lines
+from hopmap.report.node_text import cpus_text, title_lines
 from hopmap.report.text import heading, shorten, size_text, table, wrap
 
 _MAX_MASKS = 4

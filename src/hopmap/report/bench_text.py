@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hopmap.model import wording
+from hopmap.model.grouping import by_key
 from hopmap.model.results import Measurement
 from hopmap.model.unknown import known
 from hopmap.report.text import heading, table, wrap
@@ -100,11 +101,7 @@ def _sweep(results: list[Measurement]) -> list[str]:
 
 
 def bench_lines(results: Sequence[Measurement]) -> list[str]:
-    groups: dict[tuple[str, str], list[Measurement]] = {}
-    for result in results:
-        groups.setdefault((result.series, result.test * (result.series in ("matrix", "sweep"))), []).append(
-            result
-        )
+    groups = by_key(results, lambda r: (r.series, r.test if r.series in ("matrix", "sweep") else ""))
     tables = {"threads": _by_threads, "nodes": _by_nodes, "matrix": _matrix, "sweep": _sweep}
     lines = [line for (series, _), group in groups.items() for line in tables[series](group)]
     notes = list(dict.fromkeys(note for result in results for note in result.notes))

@@ -3,7 +3,7 @@
 from hopmap.model import wording
 from hopmap.model.node import Node
 from hopmap.model.results import Comparison
-from hopmap.report.map_text import gap_lines, title_lines
+from hopmap.report.node_text import gap_lines, title_lines
 from hopmap.report.text import heading, wrap
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from hopmap.model.node import Rate
+from hopmap.model.links import Rate
 from hopmap.model.unknown import Gap, Maybe, Unknown
 
 SCHEMA = 1

@@ -1,6 +1,7 @@
 """The map as a Graphviz graph."""
 
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.report.picture import style
 from hopmap.report.picture.layout import untangle
 from hopmap.report.picture.scene import Item, Wire, build_scene, clean

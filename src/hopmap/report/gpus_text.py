@@ -4,7 +4,7 @@ from hopmap.model import wording
 from hopmap.model.node import Node
 from hopmap.model.unknown import Unknown
 from hopmap.model.visibility import Step, Visibility
-from hopmap.report.map_text import gap_lines, title_lines
+from hopmap.report.node_text import gap_lines, title_lines
 from hopmap.report.text import WIDTH, heading, shorten, styled, table, wrap
 
 _UUID_PREFIX = 12  # CUDA accepts any unique prefix

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 
 from hopmap.model import wording
-from hopmap.model.cpusets import format_list, runs
-from hopmap.model.node import Cpus, Gpu, Link, LinkKind, MemoryKind, Nic, Node, Numa
-from hopmap.model.unknown import Gap, Maybe, Unknown, known
+from hopmap.model.cpusets import format_list
+from hopmap.model.links import Link, LinkKind
+from hopmap.model.node import Gpu, Nic, Node, Numa, is_down
+from hopmap.model.unknown import Unknown, known
 from hopmap.report import matrix_text
-from hopmap.report.names import gpu_name, link_name
-from hopmap.report.text import heading, origin_lines, rate_text, shorten, size_text, styled, table, wrap
+from hopmap.report.names import MEMORY_WORDS, gpu_name, link_name
+from hopmap.report.node_text import cpus_text, gap_lines, title_lines
+from hopmap.report.text import heading, rate_text, shorten, size_text, table, wrap
 from hopmap.routing.router import Router
 
-_MAX_GAP_LINES = 8
 _MAX_DISTANCE_NODES = 16
-_ORIGINS = {"live": "live", "hwloc": "hwloc XML", "nccl": "NCCL XML", "archive": "tar archive"}
-_MEMORY_WORDS = {MemoryKind.GPU: "GPU memory", MemoryKind.NONE: ""}
 
 
 def map_lines(node: Node) -> list[str]:
@@ -29,31 +28,6 @@ def map_lines(node: Node) -> list[str]:
         *matrix_text.matrix_lines(router),
         *gap_lines(node.gaps),
     ]
-
-
-def title_lines(node: Node) -> list[str]:
-    system, origin = node.system, node.origin
-    words = [
-        known(system.host) or "Unnamed node",
-        known(system.product),
-        "virtual machine" * (system.virtual is True),
-    ]
-    how = _ORIGINS.get(origin.format, origin.format) + (
-        f" of {origin.captured_at}" if origin.captured_at else ""
-    )
-    title = shorten(", ".join(filter(None, words)), 97 - len(how))
-    return [styled(f"{title} ({how})", "bold"), *origin_lines(node)]
-
-
-def cpus_text(cpus: Maybe[Cpus], width: int = 24) -> str:
-    """Spell a CPU set, with a stride where sockets take turns: `0-76:4`."""
-    if isinstance(cpus, Unknown):
-        return "?"
-    order = sorted(cpus)
-    if len(runs(order)) > 3 and order == list(range(order[0], order[-1] + 1, order[1] - order[0])):
-        return f"{order[0]}-{order[-1]}:{order[1] - order[0]}"
-    text = format_list(cpus) or "none"
-    return text if len(text) <= width else text[: width - 3].rpartition(",")[0] + ",..."
 
 
 def _cpu_lines(node: Node) -> list[str]:
@@ -80,11 +54,11 @@ def _cpu_lines(node: Node) -> list[str]:
     if (affinity := known(allowed.affinity)) and affinity != (cpus or known(node.cpus)):
         limits.append(f"affinity {cpus_text(affinity, 40)}")
     if denied := [access.partition for access in allowed.devices if access.permitted is False]:
-        limits.append(f"not {wording.names(whole_gpus(node, denied))}")
+        limits.append(f"not {wording.names(_whole_gpus(node, denied))}")
     return lines + wrap("; ".join(limits), "Allowed ")
 
 
-def whole_gpus(node: Node, partitions: Iterable[str]) -> list[str]:
+def _whole_gpus(node: Node, partitions: Iterable[str]) -> list[str]:
     """Name a GPU instead of its partitions wherever all of them are meant."""
     wanted = set(partitions)
     return [
@@ -111,7 +85,7 @@ def _memory_lines(node: Node) -> list[str]:
         cpus = cpus_text(numa.cpus) if numa.has_cpus else "none"
         if isinstance(numa.cpus, Unknown) and isinstance(numa.cpu_count, int):
             cpus = f"{numa.cpu_count} threads"
-        kind = "?" if isinstance(numa.kind, Unknown) else _MEMORY_WORDS.get(numa.kind, numa.kind.upper())
+        kind = "?" if isinstance(numa.kind, Unknown) else MEMORY_WORDS.get(numa.kind, numa.kind.upper())
         size = "none" if numa.size_bytes == 0 else size_text(numa.size_bytes)
         rows.append([numa.id, cpus, size, kind, _firmware(numa), wording.names(devices)])
     lines = [*heading("NUMA nodes"), *(shorten(line, 100) for line in table(rows, right=[2]))]
@@ -217,7 +191,7 @@ def _nic_lines(router: Router) -> list[str]:
         return []
     rows = [["NIC", "address", "NUMA", "kind", "wire", "link to CPU", "also"]]
     for nic in nics:
-        down = nic.ports and all(port.up is False for port in nic.ports)
+        down = is_down(nic)
         wire = "down" if down else f"{wording.number(nic.bytes_per_s * 8e-9)} Gb/s" if nic.bytes_per_s else ""
         name = "-" if nic.id == nic.address else shorten(nic.id, 16)
         others = shorten(", ".join(nic.names[1:]), 12)
@@ -226,25 +200,3 @@ def _nic_lines(router: Router) -> list[str]:
     if virtual := len(node.nics) - len(nics):
         lines += wrap(f"and {wording.count(virtual, 'virtual function')}")
     return lines
-
-
-def gap_lines(gaps: Iterable[Gap], title: str = "Not known: this map is partial") -> list[str]:
-    """Fold gaps that differ only in their device."""
-    groups: dict[tuple[str, str], list[Gap]] = {}
-    for gap in gaps:
-        shape = "".join(c for c in gap.subject.partition(" ")[2] or gap.subject if not c.isdigit())
-        groups.setdefault((shape, gap.unknown.reason), []).append(gap)
-    lines = []
-    for (_, reason), group in list(groups.items())[:_MAX_GAP_LINES]:
-        subjects = list(dict.fromkeys(gap.subject for gap in group))
-        heads, tails = zip(*(subject.partition(" ")[::2] for subject in subjects), strict=True)
-        if len(set(tails)) == 1:
-            what = f"{shorten(wording.names(heads), 40)} {tails[0]}".strip()
-        else:
-            what = f"{subjects[0]} and {len(subjects) - 1} more"
-        places = list(dict.fromkeys(gap.unknown.where for gap in group))
-        where = places[0] + (f" and {len(places) - 1} more" if len(places) > 1 else "")
-        lines += wrap(f"{what}: {reason} ({where})", "  ", "    ")
-    if len(groups) > _MAX_GAP_LINES:
-        lines.append(f"  and {len(groups) - _MAX_GAP_LINES} more: --json lists every gap")
-    return [*heading(title), *lines] if lines else []

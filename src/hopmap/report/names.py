@@ -1,13 +1,16 @@
-"""Product names. They are looked up when rendering, so that a map does not depend on who views it."""
+"""What things are called. Products are looked up when rendering, so that a map does not depend on who views it."""
 
 import re
 from functools import cache
 
-from hopmap.model.node import Gpu, Link, LinkKind
+from hopmap.model.links import Link, LinkKind
+from hopmap.model.node import Gpu, MemoryKind
 from hopmap.model.pcie import describe
 from hopmap.model.unknown import known
 
 _PCI_IDS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
+ORIGIN_WORDS = {"hwloc": "hwloc XML", "nccl": "NCCL XML", "archive": "tar archive"}
+MEMORY_WORDS = {MemoryKind.GPU: "GPU memory", MemoryKind.NONE: ""}
 KIND_WORDS = {
     LinkKind.PCIE: "PCIe",
     LinkKind.XGMI: "XGMI",

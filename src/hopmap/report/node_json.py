@@ -2,7 +2,8 @@
 
 from msgspec.structs import asdict
 
-from hopmap.model.node import Gpu, Link, LinkKind, Nic, Node, Numa, PciDevice, PeerReport
+from hopmap.model.links import Link, LinkKind, PeerReport
+from hopmap.model.node import Gpu, Nic, Node, Numa, PciDevice
 from hopmap.model.unknown import Maybe, Unknown
 from hopmap.report.document import Document, Json, basis, figure
 

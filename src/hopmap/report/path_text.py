@@ -1,12 +1,13 @@
 """A route as text."""
 
 from hopmap.model import wording
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.model.results import Route
 from hopmap.model.unknown import Unknown, known
 from hopmap.report.findings_text import finding_lines
 from hopmap.report.names import KIND_WORDS, link_name
-from hopmap.report.text import origin_lines, rate_text, shorten, styled, table, wrap
+from hopmap.report.text import origin_lines, rate_text, shorten, span_text, styled, table, wrap
 
 CLASSES = {
     "LOCAL": "the same memory, or the same device",
@@ -40,28 +41,16 @@ def path_lines(node: Node, route: Route) -> list[str]:
     limit = route.bottleneck
     if isinstance(route.bytes_per_s, Unknown):
         bound = route.upper_bound_bytes_per_s
-        state = (
-            f"at most {wording.rate(bound)}; the rest is unknown"
-            if bound
-            else "unknown"
-            if route.hops
-            else "none"
-        )
-        lines += _labelled(
-            "Ceiling",
-            f"{state} ({route.bytes_per_s.where}: {route.bytes_per_s.reason})"
-            if route.hops
-            else f"{state}: {route.bytes_per_s.reason}",
-        )
+        state = f"at most {wording.rate(bound)}; the rest is unknown" if bound else "unknown"
+        why = route.bytes_per_s
+        lines += _labelled("Ceiling", f"{state} ({why})" if route.hops else f"none: {why.reason}")
     elif limit:
         lines += _labelled(
             "Ceiling", f"{wording.rate(route.bytes_per_s)} one way, set by {limit.a} -> {limit.b}"
         )
     if not isinstance(route.expected_bytes_per_s, Unknown):
         low, high = route.expected_bytes_per_s
-        lines += _labelled(
-            "Healthy", f"{wording.number(low / 1e9)} to {wording.number(high / 1e9)} GB/s for one large copy"
-        )
+        lines += _labelled("Healthy", f"{span_text(low, high)} for one large copy")
         lines += _labelled("", f"From: {route.expected_source}")
     elif route.expected_bytes_per_s != route.bytes_per_s:
         lines += _labelled("Healthy", f"unknown: {route.expected_bytes_per_s.reason}")
@@ -76,11 +65,8 @@ def path_lines(node: Node, route: Route) -> list[str]:
     if (report := route.peer_report) and (report.weight is not None or known(report.access) is not None):
         words = [KIND_WORDS[report.kind]] if report.kind else []
         words += [f"weight {report.weight}"] if report.weight is not None else []
-        words += (
-            []
-            if isinstance(report.access, Unknown)
-            else ["peer access" if report.access else "no peer access"]
-        )
+        if not isinstance(report.access, Unknown):
+            words.append("peer access" if report.access else "no peer access")
         lines += _labelled("Driver", ", ".join(words))
     for note in route.notes:
         lines += _labelled("Note", note)

@@ -4,10 +4,11 @@ from msgspec.structs import asdict
 
 from hopmap.model import wording
 from hopmap.model.cpusets import format_list
+from hopmap.model.grouping import grouped
 from hopmap.model.node import Node
 from hopmap.model.plan import Plan, Rank
-from hopmap.placement.cpus import all_cores, grouped, online_cpus
-from hopmap.report.map_text import cpus_text, title_lines
+from hopmap.placement.cpus import all_cores, online_cpus
+from hopmap.report.node_text import cpus_text, title_lines
 from hopmap.report.text import heading, shorten, table, wrap
 
 _MAX_ROWS = 64

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from hopmap.model import wording
 from hopmap.model.cpusets import format_list
+from hopmap.model.grouping import grouped
 from hopmap.model.node import Cpus
 from hopmap.model.pmu import WORDS, Coverage, Encoding, Pmu, PmuList, Sighting
 from hopmap.model.unknown import Gap, Maybe, Unknown
@@ -35,10 +36,7 @@ def _folded(names: Sequence[str]) -> str:
 
 
 def _kinds(pmus: Iterable[Pmu]) -> list[list[Pmu]]:
-    kinds: dict[str, list[Pmu]] = {}
-    for pmu in pmus:
-        kinds.setdefault(re.sub(r"_[0-9]{1,5}$", "_#", pmu.name), []).append(pmu)
-    return list(kinds.values())
+    return grouped(pmus, lambda pmu: re.sub(r"_[0-9]{1,5}$", "_#", pmu.name))
 
 
 def _gap_lines(gaps: Iterable[Gap]) -> list[str]:

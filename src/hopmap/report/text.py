@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from hopmap.model import wording
-from hopmap.model.node import Node, Rate
+from hopmap.model.links import Rate
+from hopmap.model.node import Node
 from hopmap.model.unknown import Maybe, Unknown
 
 WIDTH = 100
@@ -85,3 +86,7 @@ def origin_lines(node: Node) -> list[str]:
     return [
         styled("SYNTHETIC: a made-up machine, not a capture of real hardware.", "yellow", 9)
     ] * node.origin.synthetic
+
+
+def span_text(low: float, high: float) -> str:
+    return f"{wording.number(low / 1e9)} to {wording.number(high / 1e9)} GB/s"

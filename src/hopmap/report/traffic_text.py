@@ -9,7 +9,7 @@ from hopmap.model.pcie import SPEEDS, describe
 from hopmap.model.results import Finding, Outcome
 from hopmap.model.traffic import LinkTraffic, Sample
 from hopmap.model.unknown import Maybe, Unknown, known
-from hopmap.report.map_text import title_lines
+from hopmap.report.node_text import title_lines
 from hopmap.report.text import WIDTH, printable, shorten, styled, table
 
 BLOCKS, PLAIN = "_▁▂▃▄▅▆▇█", "_.:-=+*#@"

@@ -4,7 +4,8 @@ from collections import deque
 from itertools import pairwise
 
 from hopmap.model import wording
-from hopmap.model.node import Gpu, Link, LinkKind, Node, Rate
+from hopmap.model.links import Link, LinkKind, Rate
+from hopmap.model.node import Gpu, Node
 from hopmap.model.results import Hop
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 

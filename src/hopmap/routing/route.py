@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from hopmap.model import catalogue, wording
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.model.pcie import describe
 from hopmap.model.results import Hop, Route
 from hopmap.model.unknown import Maybe, Unknown, Why, known

@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from hopmap.model.node import Link, LinkKind, Node, PciDevice, PeerReport
+from hopmap.model.links import UNRATED_SOCKET, Link, LinkKind, PeerReport
+from hopmap.model.node import Node, PciDevice
 from hopmap.model.pcie import ancestry, card_edge, upstream_ports
 from hopmap.model.results import Hop
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 from hopmap.routing.endpoints import Endpoint
 from hopmap.routing.fabric import Fabric
 
-FABRIC_CLASSES = {
+_FABRIC_CLASSES = {
     LinkKind.XGMI: "XGMI",
     LinkKind.NVLINK: "NVL",
     LinkKind.C2C: "C2C",
@@ -90,7 +91,7 @@ class Router:
             and not staged
             and (hops := self._fabric.route(a.gpu, b.gpu, report.hops if report else None))
         ):
-            return FABRIC_CLASSES[hops[0].kind], hops
+            return _FABRIC_CLASSES[hops[0].kind], hops
         up, down = self._climb(a), self._climb(b)
         shared = self._shared_bridges(a, b)
         if shared and not staged:
@@ -149,16 +150,13 @@ class Router:
                 self._socket(a.numa, b.numa)
             ]
         package = self._packages.get(a.numa)
-        return (
-            []
-            if package is not None and package == self._packages.get(b.numa)
-            else [self._socket(a.numa, b.numa)]
-        )
+        if package is not None and package == self._packages.get(b.numa):
+            return []
+        return [self._socket(a.numa, b.numa)]
 
     @staticmethod
     def _socket(a: int, b: int) -> Hop:
-        unrated = Unknown(Why.UNREPORTED, "the link between CPU sockets", "Linux does not report its rate")
-        return Hop(f"numa{a}", f"numa{b}", LinkKind.SOCKET, unrated)
+        return Hop(f"numa{a}", f"numa{b}", LinkKind.SOCKET, UNRATED_SOCKET)
 
     def _same_root(self, a: Endpoint, b: Endpoint) -> bool:
         roots = [known(chain[0].root) for end in (a, b) if (chain := self._chain(end))]
@@ -178,7 +176,7 @@ class Router:
         if a.numa != b.numa:
             on_fabric = across and across[0].kind == LinkKind.XGMI and (host or not device.address)
             return "XGMI" if on_fabric else "SYS"
-        return FABRIC_CLASSES[host.kind] if host else "PHB" if device.address else "NODE"
+        return _FABRIC_CLASSES[host.kind] if host else "PHB" if device.address else "NODE"
 
     def _with_sharers(self, hops: list[Hop], a: Endpoint, b: Endpoint) -> list[Hop]:
         own = {item.id for end in (a, b) for item in (end.gpu, end.nic) if item}

@@ -12,7 +12,7 @@ from hopmap.source.interface import MAX_FILE_BYTES, Source, failure
 from hopmap.source.rooted import Resolver
 
 MAX_UNPACKED_BYTES = 512 << 20
-MAX_ENTRIES = 500_000
+_MAX_ENTRIES = 500_000
 MAX_DEPTH = 64
 
 
@@ -58,8 +58,8 @@ class ArchiveSource(Source):
         try:
             with tarfile.open(fileobj=limited, mode="r|", tarinfo=_StrictEntry) as archive:
                 for number, entry in enumerate(archive):
-                    if number == MAX_ENTRIES:
-                        raise InputError(f"{name} has more than the limit of {MAX_ENTRIES:,} entries")
+                    if number == _MAX_ENTRIES:
+                        raise InputError(f"{name} has more than the limit of {_MAX_ENTRIES:,} entries")
                     limited.admit(entry.size)
                     self._add(archive, entry)
         except (tarfile.TarError, RecursionError, ValueError) as error:

@@ -15,7 +15,7 @@ from typing import Any
 from hopmap.model.unknown import Maybe, T
 from hopmap.source.interface import Source, failure
 
-READ_DEADLINE_S = 2.0
+_READ_DEADLINE_S = 2.0
 _HANGS_PER_FOLDER = 2  # after which the device counts as hung, and its other files are not tried
 _HANGS_BEFORE_HASTE = 2  # after which the deadline is an eighth, so that eight hung GPUs cost seconds
 
@@ -61,7 +61,7 @@ class _Watched(Source):
         return self._inner.query(library, function, *args)  # vendor libraries keep their own deadline
 
 
-def with_deadline(source: Source, job: Callable[[Source], T], deadline_s: float = READ_DEADLINE_S) -> T:
+def with_deadline(source: Source, job: Callable[[Source], T], deadline_s: float = _READ_DEADLINE_S) -> T:
     """Return `job(source)`, where no read takes longer than the deadline. The job may run again."""
     hung: set[str] = set()
     while True:

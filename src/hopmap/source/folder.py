@@ -10,12 +10,12 @@ from hopmap.source.files import list_folder, read_file, read_link
 from hopmap.source.interface import Source, failure
 from hopmap.source.rooted import Resolver
 
-SYNTHETIC_MARK = "/hopmap-synthetic"
+_SYNTHETIC_MARK = "/hopmap-synthetic"
 """A file by this name beside sys/ declares a tree made up."""
 
 
 def tree_origin(kind: str, source: Source) -> Origin:
-    return Origin(kind, synthetic=not isinstance(source.read(SYNTHETIC_MARK), Unknown))
+    return Origin(kind, synthetic=not isinstance(source.read(_SYNTHETIC_MARK), Unknown))
 
 
 def choose_root(name: str, holders: list[str]) -> str:

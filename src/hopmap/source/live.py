@@ -82,11 +82,9 @@ class LiveSource(Source):
 
             self._perf = self._perf or perf.Groups()
             return self._perf.read(*args)
-        return (
-            self._ask_nvml([function, *args])
-            if library == "nvml"
-            else super().query(library, function, *args)
-        )
+        if library == "nvml":
+            return self._ask_nvml([function, *args])
+        return super().query(library, function, *args)
 
     def _ask_nvml(self, request: Sequence[Any]) -> Maybe[Any]:
         if self._nvml is None and not _nvidia_is_plausible():

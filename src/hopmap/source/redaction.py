@@ -87,14 +87,16 @@ def trim(snapshot: Snapshot) -> Snapshot:
             lines = "".join(
                 f"none {row[1]} {row[2]} {own} 0 0\n" for row, own in zip(kept, options, strict=True)
             )
-            return lines or ("\n" if rows or not text.strip() else "garbled\n") * bool(text)
+            if lines or not text:
+                return lines
+            return "\n" if rows or not text.strip() else "garbled\n"
         if path.startswith(smbios.FOLDER):
             return smbios.without_identifiers(text.encode("latin-1", errors="replace")).decode("latin-1")
         if path == "/proc/cmdline":
             return " ".join(word for word in text.split() if _BOOT_KEYS.match(word)) + "\n"
-        return (
-            _CPU_KEYS.sub("", text) or "garbled\n" * bool(text) if path.startswith("/proc/cpuinfo") else text
-        )
+        if path.startswith("/proc/cpuinfo") and text:
+            return _CPU_KEYS.sub("", text) or "garbled\n"
+        return text
 
     files = {
         path: cut(path, text) if isinstance(text, str) else text for path, text in snapshot.files.items()

@@ -55,9 +55,8 @@ def _to_device(stack: ExitStack, task: Task, host: Host, memory: Memory) -> list
         write_s, _ = timed(host.memset, words, byte)
         expected = _stamp(words, byte)
         unmap_s, _ = timed(memory.unmap)
-        reader.run(
-            variant
-        )  # this one pays for the host's dirty cache lines, and for an upload that was put off
+        # This one pays for the host's dirty cache lines, and for an upload that was put off.
+        reader.run(variant)
         kernel_s, found = reader.measure(variant)
         verified &= found == expected
         rounds.append((map_s, write_s, unmap_s, kernel_s))

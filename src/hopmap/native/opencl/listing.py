@@ -7,6 +7,7 @@ from typing import Any
 import pyopencl as cl
 
 from hopmap.model import wording
+from hopmap.model.address import format_address
 from hopmap.model.tasks import Device
 from hopmap.native.opencl.runtime import all_devices, has_svm, query, svm_capabilities
 
@@ -35,7 +36,7 @@ def _numbers(device: Any, name: int, count: int = 1) -> list[int]:
 def _addresses(device: Any, extensions: list[str]) -> tuple[str | None, str | None]:
     """Return the full PCI address, or else the one without a domain. A missing domain is not domain 0."""
     if "cl_khr_pci_bus_info" in extensions and (parts := _numbers(device, _PCI_BUS_INFO_KHR, 4)):
-        return "{:04x}:{:02x}:{:02x}.{:x}".format(*parts), None
+        return format_address(*parts), None
     if "cl_nv_device_attribute_query" in extensions:
         bus, slot, domain = (
             _numbers(device, n) for n in (_PCI_BUS_ID_NV, _PCI_SLOT_ID_NV, _PCI_DOMAIN_ID_NV)
@@ -80,6 +81,12 @@ def _problem(device: Any) -> str | None:
     return None
 
 
+def _kind(device: Any) -> str:
+    if device.type & cl.device_type.GPU:
+        return "gpu"
+    return "cpu" if device.type & cl.device_type.CPU else "other"
+
+
 def _describe(index: int, device: Any) -> Device:
     extensions = device.extensions.split()
     address, short_address = _addresses(device, extensions)
@@ -91,11 +98,7 @@ def _describe(index: int, device: Any) -> Device:
         backend="opencl",
         index=index,
         name=f"{board} ({device.name})" if board else device.name.strip(),
-        kind="gpu"
-        if device.type & cl.device_type.GPU
-        else "cpu"
-        if device.type & cl.device_type.CPU
-        else "other",
+        kind=_kind(device),
         address=address,
         short_address=short_address,
         uuid=str(uuid.UUID(bytes=identity)) if identity and any(identity) else None,

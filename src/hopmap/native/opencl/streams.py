@@ -88,9 +88,8 @@ class Reader:
         self._source = source
         self.variants = variants(source.runtime, "read", source.size_bytes, work_items)
         self._sums = Memory(stack, source.runtime, max(v.items for v in self.variants) * data.WORD_BYTES)
-        for (
-            variant
-        ) in self.variants:  # PoCL compiles at the first launch, and counts that as the kernel's time
+        # PoCL compiles at the first launch, and counts that as the kernel's time.
+        for variant in self.variants:
             self._launch(variant, 0)
 
     def _launch(self, variant: Variant, words: int) -> float:

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from hopmap.model.tasks import Task
+from hopmap.model.unknown import T
 from hopmap.native.tasks import passes
-
-T = TypeVar("T")
 
 
 def repeat(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from hopmap.model import wording
 from hopmap.model.device_results import DeviceMeasurement
-from hopmap.model.node import Node
+from hopmap.model.node import Node, gpu_of
 from hopmap.model.results import Checkup, Measurement
 from hopmap.model.unknown import Maybe, Unknown, known
-from hopmap.report.html.paths import Routes, span
+from hopmap.report.html.paths import Routes
 from hopmap.report.picture.marks import Mark, Marks
+from hopmap.report.text import span_text
 from hopmap.routing.endpoints import Endpoint
 
 _MAX_BARS = 96
@@ -102,7 +103,7 @@ def memory_chart(checkup: Checkup) -> Chart | None:
 def _against(ceiling: Maybe[float], basis: str | None, healthy: tuple[float, float] | None) -> str:
     if isinstance(ceiling, Unknown):
         return f"ceiling unknown: {ceiling.reason}"
-    expected = f"healthy {span(*healthy)}" if healthy else "no published healthy range"
+    expected = f"healthy {span_text(*healthy)}" if healthy else "no published healthy range"
     return f"ceiling {wording.rate(ceiling)}{f' ({basis})' if basis else ''}, {expected}"
 
 
@@ -142,7 +143,7 @@ def copy_chart(checkup: Checkup, routes: Routes, marks: Marks) -> Chart | None:
     """Chart each GPU's copies, or what to expect of them where none was measured."""
     results: dict[str, list[DeviceMeasurement]] = {}
     for result in checkup.copies.results:
-        results.setdefault((result.gpu or result.device).partition(".")[0], []).append(result)
+        results.setdefault(gpu_of(result.gpu or result.device), []).append(result)
     bars = []
     for gpu in routes.gpus:
         mark = marks.of_device(gpu.id)

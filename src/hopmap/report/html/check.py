@@ -16,14 +16,14 @@ from hopmap.report.html.findings import summarise
 from hopmap.report.html.heat import heat_maps
 from hopmap.report.html.page import render
 from hopmap.report.html.paths import Routes, path_table
-from hopmap.report.map_text import cpus_text, gap_lines
+from hopmap.report.names import ORIGIN_WORDS
+from hopmap.report.node_text import cpus_text, gap_lines
 from hopmap.report.picture.drawing import draw_scene
 from hopmap.report.picture.marks import Marks
 from hopmap.report.picture.scene import build_scene
 
 _MAX_DRAWN_DEVICES, _MAX_DRAWN_LINKS = 256, 2048
 _MAX_RANKS = 128
-_SAVED_AS = {"hwloc": "hwloc XML", "nccl": "NCCL XML", "archive": "tar archive"}
 
 
 def check_page(checkup: Checkup, plan: Plan | str) -> str:
@@ -66,7 +66,7 @@ def _facts(node: Node) -> Iterator[tuple[str, str]]:
         yield "Checked", f"on the node, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     else:
         when = f" of {origin.captured_at}" if origin.captured_at else ""
-        yield "Input", _SAVED_AS.get(origin.format, origin.format) + when + ", redacted" * origin.redacted
+        yield "Input", ORIGIN_WORDS.get(origin.format, origin.format) + when + ", redacted" * origin.redacted
 
 
 def _gaps(node: Node) -> list[str]:

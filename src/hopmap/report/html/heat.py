@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from hopmap.model import wording
 from hopmap.model.device_results import DeviceMeasurement
-from hopmap.model.node import Basis
+from hopmap.model.links import Basis
+from hopmap.model.node import gpu_of
 from hopmap.model.results import Route
 from hopmap.model.unknown import Unknown, known
 from hopmap.report.html.paths import Routes
@@ -90,7 +91,7 @@ def _heat_map(
 
 def heat_maps(routes: Routes, results: Sequence[DeviceMeasurement]) -> Iterator[HeatMap]:
     measured = {
-        (r.source.partition(".")[0], r.destination.partition(".")[0]): (
+        (gpu_of(r.source), gpu_of(r.destination)): (
             wording.number(r.bytes_per_s / 1e9) if r.bytes_per_s else "WRONG DATA"
         )
         for r in results

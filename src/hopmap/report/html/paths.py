@@ -3,19 +3,20 @@
 from collections.abc import Hashable, Iterator
 
 from hopmap.model import wording
-from hopmap.model.node import LinkKind, MemoryKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import MemoryKind, Node
 from hopmap.model.results import Hop, Route
 from hopmap.model.unknown import Unknown, known
 from hopmap.report.matrix_text import main_nics
 from hopmap.report.names import link_name
 from hopmap.report.path_text import CLASSES
 from hopmap.report.picture.scene import Scene, Wire, clean
-from hopmap.report.text import rate_text
+from hopmap.report.text import rate_text, span_text
 from hopmap.routing.endpoints import Endpoint, of_gpu, of_nic, of_numa
 from hopmap.routing.route import build_route
 from hopmap.routing.router import Router
 
-MAX_ENDS = 64
+_MAX_ENDS = 64
 _MAX_OF_A_KIND = 32
 
 
@@ -36,7 +37,7 @@ class Routes:
         ]
         nics = main_nics(node)
         self.gpus = [of_gpu(gpu) for gpu in node.gpus[:_MAX_OF_A_KIND]]
-        room = MAX_ENDS - len(self.gpus)
+        room = _MAX_ENDS - len(self.gpus)
         self.numa = [of_numa(node, numa) for numa in memories[: room - min(len(nics), room // 2)]]
         self.nics = [of_nic(nic) for nic in nics[: room - len(self.numa)]]
         self.ends = [*self.numa, *self.gpus, *self.nics]
@@ -53,10 +54,6 @@ class Routes:
             for end in ends
             if (end.gpu and end.gpu.lost) or (end.address in pci and pci[end.address].responds is False)
         ]
-
-
-def span(low: float, high: float) -> str:
-    return f"{wording.number(low / 1e9)} to {wording.number(high / 1e9)} GB/s"
 
 
 class _Wires:
@@ -105,7 +102,7 @@ def _facts(route: Route) -> Iterator[tuple[str, str]]:
         state = f"at most {wording.rate(bound)}; the rest is unknown" if bound else "unknown"
         yield "Ceiling", f"{state} ({ceiling})"
     if not isinstance(expected, Unknown):
-        yield "Healthy", f"{span(*expected)} for one large copy"
+        yield "Healthy", f"{span_text(*expected)} for one large copy"
         yield "Source", route.expected_source or ""
     elif route.hops:
         yield (

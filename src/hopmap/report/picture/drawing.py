@@ -3,7 +3,8 @@
 import unicodedata
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.report.names import KIND_WORDS
 from hopmap.report.picture import style
 from hopmap.report.picture.layout import CHIP, HEADING, LINE, Box, Layout, Line, chips_across, lay_out

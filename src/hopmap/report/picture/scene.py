@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 from hopmap.model import wording
 from hopmap.model.cpusets import format_list
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, MemoryKind, Nic, Node, Numa
+from hopmap.model.links import Basis, Link, LinkKind
+from hopmap.model.node import Gpu, Nic, Node, Numa, is_down
 from hopmap.model.unknown import Gap, Unknown, known
-from hopmap.report.map_text import cpus_text, title_lines
 from hopmap.report.matrix_text import main_nics
-from hopmap.report.names import KIND_WORDS, gpu_name, link_name
+from hopmap.report.names import KIND_WORDS, MEMORY_WORDS, gpu_name, link_name
+from hopmap.report.node_text import cpus_text, title_lines
 from hopmap.report.text import printable, shorten
 from hopmap.routing.router import Router
 
-UNRATED = "rate unknown"
-_MEMORY_WORDS = {MemoryKind.GPU: "GPU memory", MemoryKind.NONE: ""}
+_UNRATED = "rate unknown"
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _numa_item(numa: Numa) -> Item:
     else:
         cpus = f"CPUs {cpus_text(numa.cpus, 200)}"
     size, kind = known(numa.size_bytes), known(numa.kind)
-    words = _MEMORY_WORDS.get(kind, kind.upper()) if kind else ""
+    words = MEMORY_WORDS.get(kind, kind.upper()) if kind else ""
     memory = f"{wording.size(size)} {words}".strip() if size else "no memory"
     return Item(numa.id, "numa", numa.id, [cpus, "memory unknown" if size is None else memory])
 
@@ -187,7 +187,7 @@ def _wire(*links: Link) -> Wire:
     total = 0.0
     for link in links:
         if isinstance(link.ceiling, Unknown):
-            return Wire(a, b, first.kind, name, UNRATED, note=link.ceiling.reason, links=ends)
+            return Wire(a, b, first.kind, name, _UNRATED, note=link.ceiling.reason, links=ends)
         total += link.ceiling.bytes_per_s
     note = ", ".join(dict.fromkeys(rate.basis for link in links if (rate := known(link.ceiling))))
     if first.idle:  # its present speed and width would contradict the ceiling
@@ -213,7 +213,7 @@ def _hang(router: Router, parent: Item, device: Gpu | Nic) -> None:
         parent = switch
     item = _gpu_item(device) if isinstance(device, Gpu) else _nic_item(device)
     item.lost |= device.address in router.pci and router.pci[device.address].responds is False
-    unseen = Wire(parent.id, device.id, LinkKind.PCIE, "PCIe", UNRATED, note="it reports no PCIe link")
+    unseen = Wire(parent.id, device.id, LinkKind.PCIE, "PCIe", _UNRATED, note="it reports no PCIe link")
     item.uplink = _wire(own) if own else unseen
     card = next(
         (c for c in parent.children if c.role == item.role == "nic" and c.uplink == item.uplink), None
@@ -241,7 +241,7 @@ def _gpu_item(gpu: Gpu) -> Item:
 
 def _nic_item(nic: Nic) -> Item:
     lines = [nic.kind]
-    if nic.ports and all(port.up is False for port in nic.ports):
+    if is_down(nic):
         lines.append("down")
     elif nic.bytes_per_s:
         lines.append(f"{wording.number(nic.bytes_per_s * 8e-9)} Gb/s")
@@ -273,4 +273,4 @@ def _hive_bands(node: Node) -> Iterator[tuple[Item, list[Wire]]]:
         wired = {end for x in node.links if x.a in members and x.b in members for end in (x.a, x.b)}
         if len(members) > 1 and len(wired) < len(members):
             band = Item(f"hive{number}", "hive", "XGMI hive, wiring unknown")
-            yield band, [Wire(gpu, band.id, LinkKind.XGMI, "XGMI", UNRATED) for gpu in members]
+            yield band, [Wire(gpu, band.id, LinkKind.XGMI, "XGMI", _UNRATED) for gpu in members]

@@ -2,7 +2,7 @@
 
 import math
 
-from hopmap.model.node import LinkKind
+from hopmap.model.links import LinkKind
 from hopmap.report.picture.scene import Item, Wire
 
 INK, MUTED, PAPER, ALARM, CAUTION = "#1b2430", "#55616f", "#ffffff", "#b3121f", "#8a5300"

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_host import HOPPER, SUPERCHIP, VERA, package_of
-from hopmap.counters.stat_ledger import Ledger, Total
-from hopmap.counters.stat_live import WHOLE_SOCKET
-from hopmap.counters.stat_rows import Tap, understand
+from hopmap.counters.pmu import tables
+from hopmap.counters.pmu.host import HOPPER, SUPERCHIP, VERA, package_of
+from hopmap.counters.pmu.ledger import Ledger, Total
+from hopmap.counters.pmu.rows import Tap, understand
+from hopmap.counters.stat.live import WHOLE_SOCKET
 from hopmap.model.node import Node
 from hopmap.model.perf_log import PerfLog, PerfReading, PerfRun
 from hopmap.model.pmu import Count, Stat

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hopmap.counters import event_syntax
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_host import SUPERCHIP, c2c_gpus, c2c_link
-from hopmap.counters.pmu_tables import BOTH, GPU, LOCAL, READ, REMOTE, WRITE, Family, Meaning
+from hopmap.counters.pmu import event_syntax, tables
+from hopmap.counters.pmu.host import SUPERCHIP, c2c_gpus, c2c_link
+from hopmap.counters.pmu.tables import BOTH, GPU, LOCAL, READ, REMOTE, WRITE, Family, Meaning
 from hopmap.errors import InputError
 from hopmap.model import wording
-from hopmap.model.node import Basis, Node, Rate
+from hopmap.model.links import Basis, Rate
+from hopmap.model.node import Node
 from hopmap.model.unknown import known
 
 OTHERS = "other-sockets"

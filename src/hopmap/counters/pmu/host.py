@@ -6,13 +6,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from hopmap.counters import event_syntax
-from hopmap.counters.pmu_tables import CONTROLLERS, GRACE, TEGRA410, Unit, unit_of
+from hopmap.counters.pmu import event_syntax
+from hopmap.counters.pmu.tables import CONTROLLERS, GRACE, TEGRA410, Unit, unit_of
 from hopmap.discovery import pmu as descriptions
 from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import catalogue
-from hopmap.model.node import Gpu, Link, LinkKind, Node
+from hopmap.model.links import Link, LinkKind
+from hopmap.model.node import Gpu, Node
 from hopmap.model.pmu import CHIPS, Encoding, Pmu
 from hopmap.model.unknown import Unknown, Why, known
 

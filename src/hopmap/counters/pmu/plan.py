@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_host import HOPPER, SUPERCHIP, Host, c2c_gpus
+from hopmap.counters.pmu import tables
+from hopmap.counters.pmu.host import HOPPER, SUPERCHIP, Host, c2c_gpus
 from hopmap.discovery.system import read_cpuinfo
 from hopmap.errors import InputError
 from hopmap.model.pmu import Encoding
@@ -55,7 +55,7 @@ def _fabric(host: Host) -> list[str]:
     return [f"event={event:#x},umask={umask:#x}" for event, umask in channels]
 
 
-def tegra410_events(family: tables.Family) -> list[str]:
+def _tegra410_events(family: tables.Family) -> list[str]:
     if family is tables.ROOT_COMPLEX:
         return ["rd_bytes", "wr_bytes"]
     return [f"mem_bytes_{way},dst_loc_{memory}=1" for memory in ("cmem", "gmem") for way in ("rd", "wr")]
@@ -66,7 +66,7 @@ def _terms(host: Host, name: str, by_port: bool) -> tuple[list[str], list[str]]:
     if family in tables.GRACE:
         return _grace(host, name, by_port)
     if family in tables.TEGRA410:
-        return tegra410_events(family), ["rd_req", "rd_cum_outs"] * (family is tables.ROOT_COMPLEX)
+        return _tegra410_events(family), ["rd_req", "rd_cum_outs"] * (family is tables.ROOT_COMPLEX)
     if family is tables.IMC:
         present = [alias for alias in family.events if host.pmu(name).event(alias)]
         return [alias for alias in present if "_sch" in alias] or present, []

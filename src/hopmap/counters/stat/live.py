@@ -4,36 +4,17 @@ import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from hopmap.counters import event_syntax, pmu_counting
-from hopmap.counters.pmu_counting import COMMAND, NOT_COUNTED, Group, between
-from hopmap.counters.pmu_host import Host, package_of
-from hopmap.counters.pmu_plan import traffic_events
-from hopmap.counters.stat_ledger import Ledger, Total
-from hopmap.counters.stat_rows import Tap, understand
-from hopmap.model.pmu import Count, Encoding, Stat
+from hopmap.counters.pmu import counting, event_syntax
+from hopmap.counters.pmu.counting import COMMAND, NOT_COUNTED, Group, between
+from hopmap.counters.pmu.host import Host
+from hopmap.counters.pmu.ledger import Ledger, Total
+from hopmap.counters.pmu.plan import traffic_events
+from hopmap.counters.pmu.taps import place, taps_of
+from hopmap.model.pmu import Count, Stat
 from hopmap.model.unknown import Gap, Maybe, Unknown
 
 WHOLE_SOCKET = "These counts cover each whole socket: other jobs and the kernel are in them too."
 _OWN = ("task-clock", "page-faults")  # which an ordinary user may count
-
-
-def place(host: Host, event: Encoding, cpu: int) -> tuple[int | None, str | None]:
-    """Return the package in which an event counts, and a name for the place if its PMU has several."""
-    if cpu == COMMAND or (event.pmu in host.units and host.units[event.pmu].socket is not None):
-        return None, None
-    several = isinstance(event.cpus, frozenset) and len(event.cpus) > 1
-    return package_of(host.node, cpu), f"CPU{cpu}" if several else None
-
-
-def taps_of(host: Host, groups: Sequence[Group]) -> list[Tap]:
-    """Number the events of some groups in order, and return those that mean something."""
-    events = [(event, group.cpu) for group in groups for event in group.events]
-    taps = []
-    for index, (event, cpu) in enumerate(events):
-        package, scope = place(host, event, cpu)
-        if tap := understand(index, event.event, event.unit, package, cpu if scope else 0):
-            taps.append(tap)
-    return taps
 
 
 def measure(
@@ -54,7 +35,7 @@ def measure(
             gaps.append(Gap("traffic", host.nothing_known()))
         wanted += map(event_syntax.encode_built_in, _OWN)
     reader = host.reader
-    groups, failed = pmu_counting.open_groups(reader, wanted)
+    groups, failed = counting.open_groups(reader, wanted)
     # What did not open stays in its row, which is then unknown instead of too small.
     taps = taps_of(host, groups + [Group(cpu, (event,), ()) for event, cpu, _ in failed])
     missing: list[Maybe[float]] = [reason for _, _, reason in failed]

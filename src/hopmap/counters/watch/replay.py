@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from hopmap.counters.probe import Meter, Probe, Reading, Round
+from hopmap.counters.watch.probe import Meter, Probe, Reading, Round
 from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError
 from hopmap.model.unknown import Gap, Unknown, Why, known

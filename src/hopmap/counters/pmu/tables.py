@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from hopmap.discovery.pmu import parse_field
+from hopmap.discovery.pmu import ROOT, parse_field
 from hopmap.model.pmu import Pmu, PmuEvent, PmuField
 from hopmap.model.unknown import Unknown, Why
 
@@ -19,7 +19,7 @@ LOCAL, GPU, REMOTE = "local", "gpu", "remote"
 MASKS = ("port", "rem_socket", "root_port")
 """Grace's filters. Before Linux 6.14 a PCIe or CNVLink event without its filter counts nothing."""
 
-ELSEWHERE = Unknown(Why.ABSENT, "/sys/bus/event_source/devices", "only the machine that has this PMU knows")
+ELSEWHERE = Unknown(Why.ABSENT, ROOT, "only the machine that has this PMU knows")
 _CACHE_LINE = 64
 
 

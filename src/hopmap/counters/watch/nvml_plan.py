@@ -6,8 +6,18 @@ from typing import Literal, cast
 
 from msgspec import Struct
 
-from hopmap.counters.probe import BACKWARD, FORWARD, SLOW_PERIOD_S, UP, WIDTH, Meter, Probe, Values, Wire
-from hopmap.discovery.nvml import Nvml
+from hopmap.counters.watch.probe import (
+    BACKWARD,
+    FORWARD,
+    SLOW_PERIOD_S,
+    UP,
+    WIDTH,
+    Meter,
+    Probe,
+    Values,
+    Wire,
+)
+from hopmap.discovery.nvml import LINK_ACTIVE, LINK_ASLEEP, Nvml
 from hopmap.discovery.reader import Reader
 from hopmap.model.unknown import Gap, Maybe, Unknown
 
@@ -21,7 +31,6 @@ _NAMES = {
     PCIE_SAMPLES: "nvmlDeviceGetPcieThroughput({device}, {1})",
 }
 _GPM_PERIOD_S = 0.15  # any sooner, and the worker would hold up the lane until its samples are 100 ms apart
-_ACTIVE, _ASLEEP = 1, 2  # a link that sleeps wakes with the first packet
 
 
 class Way(Struct, frozen=True):
@@ -78,7 +87,7 @@ def _combine(quantity: str, scale: int, parts: list[Maybe[float]]) -> Maybe[floa
     if Unknown in map(type, parts):
         return next(part for part in parts if isinstance(part, Unknown))
     if quantity in (UP, WIDTH):
-        up = parts.count(_ACTIVE) + parts.count(_ASLEEP)
+        up = parts.count(LINK_ACTIVE) + parts.count(LINK_ASLEEP)
         return up if quantity == WIDTH else min(up, 1)
     return sum(cast(list[float], parts)) * scale
 

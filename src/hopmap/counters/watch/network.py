@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from hopmap.counters.probe import BACKWARD, FORWARD, GONE, SLOW_PERIOD_S, UP, Meter, Probe, Values, Wire
+from hopmap.counters.watch.probe import BACKWARD, FORWARD, GONE, SLOW_PERIOD_S, UP, Meter, Probe, Values, Wire
 from hopmap.discovery import nic
-from hopmap.discovery.reader import Reader, natural
+from hopmap.discovery.reader import Reader
 from hopmap.model import wording
-from hopmap.model.node import Basis, Nic, Node, Rate
+from hopmap.model.links import Basis, Rate
+from hopmap.model.node import Nic, Node
+from hopmap.model.numbers import natural
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 
 _NET = "/sys/class/net"

@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from hopmap.counters.nvml_plan import FIELDS, GPM, LINK_STATES, PCIE_SAMPLES, Need, Way, plan
-from hopmap.counters.probe import BACKWARD, FORWARD, UP, WIDTH, Probe, Wire
+from hopmap.counters.watch.nvml_plan import FIELDS, GPM, LINK_STATES, PCIE_SAMPLES, Need, Way, plan
+from hopmap.counters.watch.probe import BACKWARD, FORWARD, UP, WIDTH, Probe, Wire
 from hopmap.discovery.nvlink import far_ends
-from hopmap.discovery.nvml import Nvml
+from hopmap.discovery.nvml import C2C_COUNT, C2C_STATE, NVLINK_STATE, PCIE_REPLAYS, Nvml
 from hopmap.discovery.reader import Reader
 from hopmap.model.draft import HIDDEN_SWITCH
-from hopmap.model.node import UNSET, Gpu, Link, LinkKind, Node, Rate
+from hopmap.model.links import Link, LinkKind, Rate
+from hopmap.model.node import Gpu, Node
 from hopmap.model.pci_ids import NVIDIA
-from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
+from hopmap.model.unknown import UNSET, Gap, Maybe, Unknown, Why, known
 
 _KIB, _MIB = 1 << 10, 1 << 20
 _ALL_LINKS = 0xFFFFFFFF
 # Pairs are what a GPU receives, and what it sends.
 _NVLINK_KIB, _NVLINK5_BYTES = (139, 138), (204, 202)
 _GPM_PCIE, _GPM_C2C_DATA, _PCIE_SAMPLE = (21, 20), (103, 102), (1, 0)
-_NVLINK_STATE, _C2C_COUNT, _C2C_STATE = 165, 170, 171
-_PCIE_ERRORS = {"replays": 94, "recoveries": 169}
+_PCIE_ERRORS = {"replays": PCIE_REPLAYS, "recoveries": 169}
 _C2C_ERRORS = {"crc": 231, "replays": 232}
 _NVLINK_ERRORS = {"replays": 161, "recoveries": 162, "crc": 163}
 _NVLINK5_ERRORS = {"recoveries": 215, "crc": 208}  # 208 counts packets that arrived damaged
@@ -47,7 +47,7 @@ def probes(reader: Reader, node: Node, gaps: list[Gap]) -> list[Probe]:
             if link.kind == LinkKind.PCIE:
                 needs += _pcie(gpu.id, device, _wire(link))
             elif link.kind == LinkKind.C2C:
-                needs += _c2c(gpu.id, device, _wire(link), known(nvml.field(device, _C2C_COUNT)) or 1)
+                needs += _c2c(gpu.id, device, _wire(link), known(nvml.field(device, C2C_COUNT)) or 1)
         needs += _nvlinks(nvml, node, gpu, device, gaps)
     return plan(nvml, needs, gaps)
 
@@ -75,7 +75,7 @@ def _c2c(gpu: str, device: str, wire: Wire, count: int) -> Iterator[Need]:
     for direction, metric in zip((FORWARD, BACKWARD), _GPM_C2C_DATA, strict=True):
         yield Need(gpu, device, wire, direction, (Way(GPM, ((metric, 0),), _MIB),))
     for quantity in (UP, WIDTH):
-        yield Need(gpu, device, wire, quantity, (_fields(_C2C_STATE, links),))
+        yield Need(gpu, device, wire, quantity, (_fields(C2C_STATE, links),))
     for name, field in _C2C_ERRORS.items():
         yield Need(gpu, device, wire, name, (_fields(field, links), _fields(field)))
 
@@ -135,7 +135,7 @@ def _nvlink(
         yield Need(
             gpu, device, wire, direction, (*summed, _fields(kib, links, _KIB), _fields(newer, links)), rank
         )
-    states = (_fields(_NVLINK_STATE, ports), Way(LINK_STATES, tuple((0, link) for link in ports)))
+    states = (_fields(NVLINK_STATE, ports), Way(LINK_STATES, tuple((0, link) for link in ports)))
     for quantity in (UP, WIDTH):
         yield Need(gpu, device, wire, quantity, states, rank)
     for name, field in _NVLINK_ERRORS.items():

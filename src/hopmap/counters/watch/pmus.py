@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_counting import Group, between, open_groups
-from hopmap.counters.pmu_host import SUPERCHIP, Host, c2c_link
-from hopmap.counters.pmu_plan import traffic_events
-from hopmap.counters.probe import BACKWARD, BOTH, FORWARD, Meter, Probe, Values, Wire
-from hopmap.counters.stat_ledger import add_up
-from hopmap.counters.stat_live import taps_of
-from hopmap.counters.stat_rows import OTHERS, Row, Tap, plan_rows
+from hopmap.counters.pmu import tables
+from hopmap.counters.pmu.counting import Group, between, open_groups
+from hopmap.counters.pmu.host import SUPERCHIP, Host, c2c_link
+from hopmap.counters.pmu.ledger import add_up
+from hopmap.counters.pmu.plan import traffic_events
+from hopmap.counters.pmu.rows import OTHERS, Row, Tap, plan_rows
+from hopmap.counters.pmu.taps import taps_of
+from hopmap.counters.watch.probe import BACKWARD, BOTH, FORWARD, Meter, Probe, Values, Wire
 from hopmap.discovery.pmu import is_grace
 from hopmap.discovery.reader import Reader
 from hopmap.model.catalogue import UNPUBLISHED
-from hopmap.model.node import LinkKind, Node
+from hopmap.model.links import LinkKind
+from hopmap.model.node import Node
 from hopmap.model.unknown import Gap, Maybe, Unknown
 
 _SUBJECT = "PMU counters"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hopmap.counters.pmu_tables import CYCLES, unit_of
+from hopmap.counters.pmu.tables import CYCLES, unit_of
 from hopmap.discovery.pmu import PARANOID
 from hopmap.discovery.reader import Reader, word
 from hopmap.model.pmu import Encoding

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from hopmap.counters import amd, network, nvidia, pcie, pmu_probes
-from hopmap.counters.probe import Probe, Wire
+from hopmap.counters.watch import amd, network, nvidia, pcie, pmus
+from hopmap.counters.watch.probe import Probe, Wire
 from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError
 from hopmap.model import wording
@@ -18,7 +18,7 @@ def plan(reader: Reader, router: Router, named: Collection[str], gaps: list[Gap]
     found = [
         *amd.probes(reader, router),
         *nvidia.probes(reader, node, gaps),
-        *pmu_probes.probes(reader, node, gaps),
+        *pmus.probes(reader, node, gaps),
         *pcie.probes(reader, router),
         *network.probes(reader, node, named, gaps),
     ]

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from hopmap.counters import event_syntax, pmu_plan
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_host import HOPPER, LONE_GRACE, SUPERCHIP, VERA, Host, c2c_gpus
+from hopmap.counters.pmu import event_syntax, plan, tables
+from hopmap.counters.pmu.host import HOPPER, LONE_GRACE, SUPERCHIP, VERA, Host, c2c_gpus
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.pmu import DESTINATIONS, KINDS, SOURCES, Coverage, Sighting
 from hopmap.model.unknown import known
@@ -58,9 +57,9 @@ def _grace(host: Host, chip: str, socket: int, filters: Mapping[str, int]) -> It
                 yield Sighting(source, kinds, destination, None, note=note)
             elif pmu != "-":
                 if pmu == "scf":
-                    terms = pmu_plan.scf_events("remote_socket" if remote else "gmem" if gpu else "cmem")
+                    terms = plan.scf_events("remote_socket" if remote else "gmem" if gpu else "cmem")
                 else:
-                    terms = pmu_plan.link_events("rem" if remote or (gpu and pmu == "cnvlink") else "loc")
+                    terms = plan.link_events("rem" if remote or (gpu and pmu == "cnvlink") else "loc")
                 name = f"nvidia_{pmu}_pmu_{socket}"
                 terms = terms[1:] if kinds == ("strong",) else terms
                 yield Sighting(source, kinds, destination, name, _events(host, name, terms, filters))
@@ -85,7 +84,7 @@ def _tegra410(host: Host, socket: int) -> Iterator[Sighting]:
 
 def _controllers(host: Host) -> Coverage:
     """A memory controller cannot tell who asks. Without its number, perf opens every one."""
-    events = dict.fromkeys(re.sub(r"_\d+/", "/", e.event, count=1) for e in pmu_plan.traffic_events(host))
+    events = dict.fromkeys(re.sub(r"_\d+/", "/", e.event, count=1) for e in plan.traffic_events(host))
     if not events:
         reason = host.nothing_known().reason
         raise UnavailableError(

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hopmap.counters.probe import GONE, SLOW_PERIOD_S, SPEED, UP, WIDTH, Meter, Probe, Values, Wire
+from hopmap.counters.watch.probe import GONE, SLOW_PERIOD_S, SPEED, UP, WIDTH, Meter, Probe, Values, Wire
 from hopmap.discovery import aer, pci
 from hopmap.discovery.reader import Reader
-from hopmap.model.node import Link, LinkKind
+from hopmap.model.links import Link, LinkKind
 from hopmap.model.unknown import Unknown, Why, known
 from hopmap.routing.router import Router
 

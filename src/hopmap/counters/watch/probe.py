@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hopmap.discovery.reader import Reader
-from hopmap.model.node import Rate
+from hopmap.model.links import Rate
 from hopmap.model.unknown import Maybe, Unknown
 
 FORWARD, BACKWARD, BOTH = "a_to_b", "b_to_a", "both"

@@ -2,11 +2,11 @@
 
 from collections import deque
 
-from hopmap.counters.probe import BACKWARD, BOTH, FORWARD, Meter
+from hopmap.counters.watch.probe import BACKWARD, BOTH, FORWARD, Meter
+from hopmap.model.numbers import ALL_ONES
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 
 TRAFFIC = (FORWARD, BACKWARD, BOTH)
-_ALL_ONES = ((1 << 32) - 1, (1 << 64) - 1)
 _MINUTE_S = 60
 _SLACK = 1.5  # a reading's time is uncertain, so a true rate can seem to be somewhat above the ceiling
 _NEAR_THE_END = 16  # a fall is a wrap only if it stands for less than this fraction of the range
@@ -37,7 +37,7 @@ class Track:
             pass
         elif meter.sticks and meter.bits:
             self.stuck = value == (1 << meter.bits) - 1
-        elif value in _ALL_ONES:
+        elif value in ALL_ONES:
             value = Unknown(Why.UNSUPPORTED, self._where, "not supported: the counter reads all ones")
         self.value, self._above_zero = value, known(last) or self._above_zero
         if isinstance(value, Unknown):
@@ -64,9 +64,8 @@ class Track:
             rise += span
             if not 0 < rise < span / _NEAR_THE_END or rise * self.meter.scale > self._limit * elapsed_s:
                 return self._doubt("the counter was reset")
-        elif (
-            not last and 0 < self._above_zero <= value
-        ):  # a driver that is restarting gives zeros for a while
+        elif not last and 0 < self._above_zero <= value:
+            # A driver that is restarting gives zeros for a while.
             return self._doubt("the counter came back from zero")
         rise *= self.meter.scale
         if rise > self._limit * elapsed_s:

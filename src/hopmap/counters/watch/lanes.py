@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from queue import SimpleQueue
 
-from hopmap.counters.probe import RESTING_PERIODS, Probe, Reading, Round
+from hopmap.counters.watch.probe import RESTING_PERIODS, Probe, Reading, Round
 from hopmap.discovery.reader import Reader
 
 _PATIENCE_S = 0.02
@@ -25,9 +25,8 @@ class _Lane:
         self.name = name
         self.probes: list[tuple[int, Probe]] = []
         self.due: dict[int, float] = {}
-        self.still: dict[
-            int, tuple[object, int]
-        ] = {}  # a resting probe's values, and how often they repeated
+        # A resting probe's values, and how often they repeated.
+        self.still: dict[int, tuple[object, int]] = {}
         self.busy = False
         self.took_s = 0.0
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from hopmap.counters.pmu_tables import MASKS, unit_of
+from hopmap.counters.pmu.tables import MASKS, unit_of
 from hopmap.errors import InputError
 from hopmap.model.cpusets import parse_list
 from hopmap.model.pmu import WORDS, Encoding, Pmu, PmuEvent
 
-MAX_LENGTH = 4096
+_MAX_LENGTH = 4096
 _EVENT = re.compile(r"([\w.:-]+)/([^/]*)/:?([a-zA-Z]*)", re.ASCII)
 _GENERIC = re.compile(r"([\w.-]+)(?::([a-zA-Z]+))?", re.ASCII)
 _NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,32}|[0-9]{1,32}")
@@ -43,8 +43,8 @@ class Parsed(Struct, frozen=True):
 
 def split_events(text: str) -> list[str]:
     """Split `a,pmu/b,c/,{d,e}` into events. Braces are dropped: hopmap forms its own groups."""
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"a list of events may have {MAX_LENGTH} characters: give -e several times")
+    if len(text) > _MAX_LENGTH:
+        raise InputError(f"a list of events may have {_MAX_LENGTH} characters: give -e several times")
     events = [event.strip("{} \t") for event in re.findall(r"(?:[^,/]|/[^/]*/?)+", text)]
     if not events or not all(events):
         raise InputError(f"{text!r} names no event: see 'hopmap pmu list'")
@@ -55,7 +55,7 @@ def parse(text: str) -> Parsed | None:
     """Return None for a name without a PMU, such as page-faults."""
     if "/" not in text:
         return None
-    match = _EVENT.fullmatch(text) if len(text) <= MAX_LENGTH else None
+    match = _EVENT.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None:
         raise InputError(f"cannot read the event {text[:80]!r}: expected PMU/NAME/ or PMU/event=0x1,term=2/")
     return Parsed(match[1], _terms(match[2]), match[3])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hopmap.counters.probe import (
+from hopmap.counters.watch.probe import (
     BACKWARD,
     BOTH,
     FORWARD,
@@ -16,9 +16,9 @@ from hopmap.counters.probe import (
     Round,
     Wire,
 )
-from hopmap.counters.rates import TRAFFIC, Track
+from hopmap.counters.watch.rates import TRAFFIC, Track
 from hopmap.discovery.nvml import is_lost
-from hopmap.model.node import Rate
+from hopmap.model.links import Rate
 from hopmap.model.traffic import ErrorCount, LinkTraffic
 from hopmap.model.unknown import Maybe, Unknown, Why, known
 

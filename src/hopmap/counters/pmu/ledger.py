@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from hopmap.counters import pmu_tables as tables
-from hopmap.counters.pmu_host import SUPERCHIP
-from hopmap.counters.stat_rows import Row, Tap, plan_rows
+from hopmap.counters.pmu import tables
+from hopmap.counters.pmu.host import SUPERCHIP
+from hopmap.counters.pmu.rows import Row, Tap, plan_rows
 from hopmap.model.node import Node
 from hopmap.model.pmu import Count, Traffic, TrafficPart
 from hopmap.model.unknown import Maybe, Unknown, known

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from hopmap.counters.pcie import wire_of
-from hopmap.counters.probe import (
+from hopmap.counters.watch.pcie import wire_of
+from hopmap.counters.watch.probe import (
     BACKWARD,
     BOTH,
     FORWARD,
@@ -15,18 +15,18 @@ from hopmap.counters.probe import (
     Values,
     Wire,
     unread,
-)  # fmt: skip
+)
 from hopmap.discovery import amd_counters, pci
-from hopmap.discovery.gpu_metrics import read_metrics
+from hopmap.discovery.gpu_metrics import XGMI_PORTS, read_metrics
 from hopmap.discovery.reader import Reader
-from hopmap.model.node import Basis, Gpu, Link, LinkKind, PciDevice, Rate
+from hopmap.model.links import Basis, Link, LinkKind, Rate
+from hopmap.model.node import Gpu, PciDevice
 from hopmap.model.unknown import Maybe, T, Unknown, Why, known
 from hopmap.routing.router import Router
 
 _KB = 1000
 # The kernel's header says GB/s, which an idle GPU's readings rule out. AMD's own tools print Mb/s.
 _MEGABIT = 1e6 / 8
-_PORTS = 8
 _PCIE_ERRORS = {
     "replays": "pcie_replay_count_acc",
     "recoveries": "pcie_l0_to_recov_count_acc",
@@ -56,7 +56,7 @@ def _xgmi_fields(reader: Reader, router: Router, gpu: Gpu, links: list[Link]) ->
         rates = [known(link.ceiling) for link in links]
         total = sum(rate.bytes_per_s for rate in rates if rate)
         ceiling = Rate(total, Basis.DERIVED) if all(rates) else links[rates.index(None)].ceiling
-        wires = dict.fromkeys(range(_PORTS), Wire(gpu.id, "peers", "xgmi", ceiling))
+        wires = dict.fromkeys(range(XGMI_PORTS), Wire(gpu.id, "peers", "xgmi", ceiling))
     for port, wire in wires.items():
         sent, received, rank = (FORWARD, BACKWARD, 0) if wire.a == gpu.id else (BACKWARD, FORWARD, 1)
         yield Meter(wire, sent, scale=_KB, bits=64, rank=rank), "xgmi_write_data_acc", port
@@ -71,7 +71,7 @@ def _table_probe(gpu: Gpu, folder: str, fields: list[Field], guest: bool, errors
         if isinstance(table, Unknown):
             return [table] * (len(fields) + (not errors))
         values: list[Maybe[float]] = [table.value(name, index) for _, name, index in fields]
-        if guest and not any(table.value("xgmi_link_status", port) == 1 for port in range(_PORTS)):
+        if guest and not any(table.value("xgmi_link_status", port) == 1 for port in range(XGMI_PORTS)):
             hidden = Unknown(Why.UNSUPPORTED, table.where, "not supported: a guest sees every link as down")
             values = [
                 hidden if f[1] == "xgmi_link_status" else v for f, v in zip(fields, values, strict=True)

@@ -1,0 +1,1 @@
+"""What moved during one run: of a command here, or of `perf stat` elsewhere."""

@@ -1,0 +1,59 @@
+"""What every text report says of its node: the title, sets of CPUs, and what is not known."""
+
+from collections.abc import Iterable
+
+from hopmap.model import wording
+from hopmap.model.cpusets import format_list, runs
+from hopmap.model.node import Cpus, Node
+from hopmap.model.unknown import Gap, Maybe, Unknown, known
+from hopmap.report.names import ORIGIN_WORDS
+from hopmap.report.text import heading, origin_lines, shorten, styled, wrap
+
+_MAX_GAP_LINES = 8
+
+
+def title_lines(node: Node) -> list[str]:
+    system, origin = node.system, node.origin
+    words = [
+        known(system.host) or "Unnamed node",
+        known(system.product),
+        "virtual machine" * (system.virtual is True),
+    ]
+    how = ORIGIN_WORDS.get(origin.format, origin.format) + (
+        f" of {origin.captured_at}" if origin.captured_at else ""
+    )
+    title = shorten(", ".join(filter(None, words)), 97 - len(how))
+    return [styled(f"{title} ({how})", "bold"), *origin_lines(node)]
+
+
+def cpus_text(cpus: Maybe[Cpus], width: int = 24) -> str:
+    """Spell a CPU set, with a stride where sockets take turns: `0-76:4`."""
+    if isinstance(cpus, Unknown):
+        return "?"
+    order = sorted(cpus)
+    if len(runs(order)) > 3 and order == list(range(order[0], order[-1] + 1, order[1] - order[0])):
+        return f"{order[0]}-{order[-1]}:{order[1] - order[0]}"
+    text = format_list(cpus) or "none"
+    return text if len(text) <= width else text[: width - 3].rpartition(",")[0] + ",..."
+
+
+def gap_lines(gaps: Iterable[Gap], title: str = "Not known: this map is partial") -> list[str]:
+    """Fold gaps that differ only in their device."""
+    groups: dict[tuple[str, str], list[Gap]] = {}
+    for gap in gaps:
+        shape = "".join(c for c in gap.subject.partition(" ")[2] or gap.subject if not c.isdigit())
+        groups.setdefault((shape, gap.unknown.reason), []).append(gap)
+    lines = []
+    for (_, reason), group in list(groups.items())[:_MAX_GAP_LINES]:
+        subjects = list(dict.fromkeys(gap.subject for gap in group))
+        heads, tails = zip(*(subject.partition(" ")[::2] for subject in subjects), strict=True)
+        if len(set(tails)) == 1:
+            what = f"{shorten(wording.names(heads), 40)} {tails[0]}".strip()
+        else:
+            what = f"{subjects[0]} and {len(subjects) - 1} more"
+        places = list(dict.fromkeys(gap.unknown.where for gap in group))
+        where = places[0] + (f" and {len(places) - 1} more" if len(places) > 1 else "")
+        lines += wrap(f"{what}: {reason} ({where})", "  ", "    ")
+    if len(groups) > _MAX_GAP_LINES:
+        lines.append(f"  and {len(groups) - _MAX_GAP_LINES} more: --json lists every gap")
+    return [*heading(title), *lines] if lines else []
