@@ -1,5 +1,6 @@
 """The manual's commands run, its output is current, its links lead somewhere, and it names every JSON key."""
 
+import inspect
 import json
 import os
 import re
@@ -38,7 +39,7 @@ SHORTER = {
 NEEDS_OPENCL = re.compile(r"bench (copy|pattern|buffer)|hopmap units|pyopencl")
 # Their verdict on the machine that runs the tests is not the manual's business.
 LIVE_VERDICT = re.compile(r"hopmap (check|doctor|audit|units|diff \S+ *(#|$))(?!.*example:)")
-WITHOUT_EXAMPLES = ("memory", "latency", "mpi", "survey")
+WITHOUT_EXAMPLES = ("memory", "latency", "mpi")
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +164,9 @@ def test_the_readme_lists_every_page_and_the_python_page_every_function():
     assert set(manual.PAGES[1:]) <= listed
     text = (ROOT / "docs/python.md").read_text()
     assert [name for name in hopmap.__all__ if name.islower() and not re.search(rf"`{name}[`(]", text)] == []
+    for name, arguments in re.findall(r"`(?!help)(\w+)\(([^`]*)\)`", text):
+        shown = set(re.findall(r"(?:^|, )(\w+)", arguments))
+        assert shown <= set(inspect.signature(getattr(hopmap, name)).parameters), name
 
 
 def keys(value):

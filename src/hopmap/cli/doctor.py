@@ -5,7 +5,7 @@ import click
 import hopmap
 from hopmap.cli import options, output
 from hopmap.report.findings_text import brief_line, findings_lines
-from hopmap.report.map_text import title_lines
+from hopmap.report.node_text import title_lines
 from hopmap.report.results_json import doctor_document
 
 
@@ -17,7 +17,14 @@ def _explain(name: str, as_json: bool) -> None:
     output.print_json(rules_document(entries)) if as_json else output.print_lines(rules_lines(entries))
 
 
-@click.command("doctor")
+@click.command(
+    "doctor",
+    epilog=options.examples(
+        "hopmap doctor -i example:faulty",
+        "hopmap doctor --brief --baseline node.json.gz",
+        "hopmap doctor --explain pcie-width",
+    ),
+)
 @options.input_option
 @options.json_option
 @options.all_option

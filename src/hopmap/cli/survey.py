@@ -23,9 +23,18 @@ def _answer(bench: bool, timeout_s: float | None) -> None:
     output.write("".join(f"\n{line}" for line in (*wire.lines(data), "")).encode())
 
 
-@click.command("survey")
+@click.command(
+    "survey",
+    epilog=options.examples(
+        "hopmap survey example:mi300x example:faulty",
+        "salloc -N 64 --exclusive --no-kill hopmap survey --bench",
+        "hopmap survey --nodes 'n[001-512]' --html fleet.html",
+    ),
+)
 @click.argument("paths", nargs=-1, metavar="[FILE|FOLDER]...")
-@click.option("-w", "--nodes", metavar="LIST", help="Such as 'n[001-512]'. Default: the whole allocation.")
+@click.option(
+    "-w", "--nodes", metavar="LIST", help="The nodes, such as 'n[001-512]'. Default: the whole allocation."
+)
 @click.option("--bench", is_flag=True, help="Also measure each node, to find the slow ones.")
 @click.option("--results", "folder", metavar="FOLDER", help="Where results are kept. Default: hopmap-survey.")
 @click.option("--fresh", is_flag=True, help="Ask every node again, instead of resuming.")
@@ -35,7 +44,7 @@ def _answer(bench: bool, timeout_s: float | None) -> None:
 @click.option(
     "--engine",
     type=click.Choice(["slurm", "flux", "clush"]),
-    help="Default: the allocation's, or else clush.",
+    help="What starts hopmap on the nodes. Default: the allocation's, or else clush.",
 )
 @click.option("--worker", metavar="NAME", help="ClusterShell's worker, such as ssh, rsh or exec.")
 @click.option(
