@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from hopmap.benchmarks import latency, memory
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.errors import InputError
 from hopmap.model.node import Node
+from hopmap.model.progress import Progress
 from hopmap.model.results import Measurement
 from hopmap.model.wording import parse_size
 

@@ -10,13 +10,14 @@ from hopmap.api.bench import size_in_bytes
 from hopmap.benchmarks import device_plans as plans
 from hopmap.benchmarks import device_runs
 from hopmap.benchmarks.device_plans import one_of
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.runtimes import VENDOR_RUNTIMES, Runtimes
 from hopmap.diagnosis.explanations import explain
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import tasks
 from hopmap.model.device_results import BenchDevice, DeviceRun
 from hopmap.model.node import Node
+from hopmap.model.progress import Progress
 from hopmap.model.unknown import Gap, Unknown, Why
 
 _MAX_PASSES = 100_000

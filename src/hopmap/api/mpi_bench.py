@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from hopmap.api.bench import size_in_bytes
-from hopmap.benchmarks.host import Progress
 from hopmap.benchmarks.mpi import Job
 from hopmap.benchmarks.mpi_launch import join, library_name
 from hopmap.diagnosis.mpi import judge, turn_on
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import wording
 from hopmap.model.mpi_results import MPI_BUFFERS, MPI_TESTS, GpuSupport, MpiRun
+from hopmap.model.progress import Progress
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why
 
 _SIZES = {"latency": 8, "bandwidth": 16 << 20}

@@ -4,17 +4,17 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from hopmap.cluster import results
 from hopmap.cluster.fleet import Fleet
 from hopmap.diagnosis.rulebook import rules_named
 from hopmap.errors import InputError
 from hopmap.model.fleet import Survey
+from hopmap.model.progress import Progress
 from hopmap.model.unknown import Unknown, Why
 
 Path = str | os.PathLike[str]
-Progress = Callable[[int, int, str], None]
 _TIMEOUT_S, _BENCH_TIMEOUT_S = 60, 300
 
 

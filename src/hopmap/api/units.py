@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 from msgspec.structs import replace
 
 from hopmap.benchmarks.device_plans import one_of
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.runtimes import Runtimes
 from hopmap.benchmarks.units import Prober
 from hopmap.benchmarks.units_tally import MAX_GROUPS
@@ -15,6 +15,7 @@ from hopmap.diagnosis.units import confined, judge
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import unit_names
 from hopmap.model.node import Node
+from hopmap.model.progress import Progress
 from hopmap.model.results import Finding
 from hopmap.model.tasks import BACKENDS
 from hopmap.model.unit_results import UnitRun, UnitUse

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -16,12 +16,12 @@ from hopmap.diagnosis.rulebook import rules_named
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
+from hopmap.model.progress import Progress
 from hopmap.model.results import Checkup, Finding, Measurement
 from hopmap.model.unknown import Unknown, known
 from hopmap.model.visibility import NUMBERING
 
 _PASSES = 9
-Progress = Callable[[int, int, str], None]
 
 
 def _taken_at(node: Node) -> float | None:

@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Sequence
 
 from hopmap.benchmarks.device_plans import Step
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.runtimes import Runtimes
 from hopmap.errors import HopmapError
 from hopmap.model.device_results import DeviceMeasurement, DeviceRun
+from hopmap.model.progress import Progress
 from hopmap.model.tasks import HOST_WORK, Sample
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 

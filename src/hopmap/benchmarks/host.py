@@ -1,7 +1,7 @@
 """What a benchmark may use of this machine: its CPUs, its memory nodes, and how much memory."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from hopmap.discovery.cgroup import memory_limits
@@ -14,9 +14,6 @@ from hopmap.model.node import MemoryKind, Node
 from hopmap.model.numbers import natural
 from hopmap.model.unknown import Unknown, first_known, known
 from hopmap.source.live import LiveSource
-
-Progress = Callable[[int, int, str], None]
-"""Told the steps done, the steps in all, and what is being measured."""
 
 _USABLE_SHARE = 0.9  # of free memory; the rest is for page tables and everyone else
 

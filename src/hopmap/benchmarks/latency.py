@@ -1,11 +1,12 @@
 """Load-to-use latency: one thread follows a random cycle of cache lines."""
 
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.memory import choose_cpus, doublings
 from hopmap.benchmarks.passes import Setup, summarise, timed
 from hopmap.benchmarks.workspace import Workspace
 from hopmap.errors import InputError
 from hopmap.model import wording
+from hopmap.model.progress import Progress
 from hopmap.model.results import Measurement
 from hopmap.native import kernels
 from hopmap.native.kernels import LINE_BYTES, Action, Part

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hopmap.benchmarks import device_runs
 from hopmap.benchmarks.device_plans import CopyPlanner
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.runtimes import VENDOR_RUNTIMES, Runtimes
 from hopmap.discovery.pci import parse_speed
 from hopmap.discovery.reader import Reader
@@ -17,6 +17,7 @@ from hopmap.model.device_results import BenchDevice, DeviceRun
 from hopmap.model.node import Gpu, Node, PciDevice, gpu_of
 from hopmap.model.numbers import natural
 from hopmap.model.pcie import ancestry, is_busy, under_load
+from hopmap.model.progress import Progress
 from hopmap.model.tasks import BACKENDS, HOST_COPIES, Task
 from hopmap.model.unknown import Gap, Unknown, Why, known
 from hopmap.source.live import LiveSource

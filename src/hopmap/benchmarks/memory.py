@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.passes import Setup
 from hopmap.benchmarks.stream import Streamer
 from hopmap.benchmarks.workspace import Workspace
 from hopmap.errors import InputError, UnavailableError
 from hopmap.model import wording
 from hopmap.model.cpusets import format_list
+from hopmap.model.progress import Progress
 from hopmap.model.results import Measurement
 from hopmap.native.kernels import TESTS
 

@@ -8,12 +8,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from hopmap.benchmarks.host import Progress
 from hopmap.benchmarks.mpi_launch import layout
 from hopmap.benchmarks.mpi_rounds import Pair, Round, campaign, first_rounds, waves
 from hopmap.errors import UnavailableError
 from hopmap.launch.identity import MARKER
 from hopmap.model.mpi_results import ACROSS, WITHIN, GpuSupport, MpiMeasurement
+from hopmap.model.progress import Progress
 from hopmap.native.gpu.runtime import Runtime
 from hopmap.native.mpi.endpoints import HostEndpoint, endpoint, find_runtime
 from hopmap.native.mpi.gpu_support import gpu_support

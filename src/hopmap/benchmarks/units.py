@@ -5,13 +5,14 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from hopmap.benchmarks.host import Host, Progress
+from hopmap.benchmarks.host import Host
 from hopmap.benchmarks.runtimes import TITLES, Runtimes
 from hopmap.benchmarks.units_tally import MAX_GROUPS, Tally
 from hopmap.errors import UnavailableError
 from hopmap.model import unit_names
 from hopmap.model.cpusets import parse_list
 from hopmap.model.device_results import BenchDevice
+from hopmap.model.progress import Progress
 from hopmap.model.unit_probes import Probe
 from hopmap.model.unit_results import MIN_LAUNCHES, SubDevice, UnitRun
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why
