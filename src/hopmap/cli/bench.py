@@ -10,7 +10,7 @@ from hopmap import loading
 from hopmap.cli import bench_devices, bench_mpi, options, output
 from hopmap.cli.bench_output import common_options, names, run
 from hopmap.model.cpusets import parse_list
-from hopmap.report.device_text import list_lines
+from hopmap.report.device_list_text import list_lines
 from hopmap.report.mpi_text import offer_lines
 from hopmap.report.results_json import run_document
 

@@ -17,7 +17,7 @@ from hopmap.errors import HopmapError, InputError
 from hopmap.loading.runs import read_run
 from hopmap.model.device_results import Figure
 from hopmap.model.mpi_results import MpiRun
-from hopmap.report.device_text import change_lines
+from hopmap.report.changes_text import change_lines
 from hopmap.report.document import encode
 from hopmap.report.mpi_json import mpi_document
 from hopmap.report.mpi_text import mpi_lines
