@@ -39,7 +39,6 @@ SHORTER = {
 NEEDS_OPENCL = re.compile(r"bench (copy|pattern|buffer)|hopmap units|pyopencl")
 # Their verdict on the machine that runs the tests is not the manual's business.
 LIVE_VERDICT = re.compile(r"hopmap (check|doctor|audit|units|diff \S+ *(#|$))(?!.*example:)")
-WITHOUT_EXAMPLES = ("memory", "latency", "mpi")
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +144,7 @@ def commands(group=cli.command):
 def test_every_help_explains_its_options_and_has_examples_that_parse(command):
     assert all(p.help or p.hidden for p in command.params if isinstance(p, click.Option))
     found = [words for line in (command.epilog or "").splitlines() for words in manual.calls(line)]
-    assert command.name in WITHOUT_EXAMPLES or any(command.name in words for words in found)
+    assert any(command.name in words for words in found)
     for words in found:
         parse(words)
 

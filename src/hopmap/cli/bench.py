@@ -23,7 +23,7 @@ def _host_options(function: Callable[..., int]) -> Callable[..., int]:
             "--memory-node",
             type=options.node_index,
             metavar="NODE",
-            help="Default: the nearest to each thread.",
+            help="Where the memory lies, such as numa0. Default: the nearest to each thread.",
         ),
         click.option(
             "--cpu-node", type=options.node_index, metavar="NODE", help="Use only this NUMA node's CPUs."
@@ -59,9 +59,13 @@ for _command in (bench_devices.buffer, bench_devices.pattern, bench_devices.copy
     command.add_command(_command)
 
 
-@command.command()
+@command.command(
+    epilog=options.examples(
+        "hopmap bench memory", "hopmap bench memory --test triad --threads 1,8 --size 2GB"
+    )
+)
 @click.option(
-    "--test", "tests", multiple=True, metavar="NAME", help="read, write, copy or triad; may be repeated."
+    "--test", "tests", multiple=True, metavar="NAME", help="read, write, copy or triad. May be repeated."
 )
 @click.option(
     "--threads", type=parse_list, metavar="N", help="One count or several: 8, or 1,2,4. Default: 1, 2, 4..."
@@ -80,7 +84,7 @@ def memory(tests: tuple[str, ...], threads: frozenset[int] | None, **given: Any)
     return run(hopmap.bench_memory, tests=names(tests), threads=sorted(threads or ()), **given)
 
 
-@command.command()
+@command.command(epilog=options.examples("hopmap bench latency", "hopmap bench latency --matrix"))
 @click.option("--test", type=click.Choice(["latency"], case_sensitive=False), expose_value=False, hidden=True)
 @click.option("--size", metavar="SIZE", help="One working set, such as 1MiB. Default: 4 KiB out to memory.")
 @_host_options

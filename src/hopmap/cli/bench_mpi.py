@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from hopmap.cli import output
+from hopmap.cli import options, output
 from hopmap.cli.bench_output import common_options, names
 from hopmap.comparison.runs import compare
 from hopmap.errors import HopmapError, InputError
@@ -97,7 +97,10 @@ class _Report:
                 output.save(self._save, data, None)
 
 
-@click.command(cls=_Command)
+@click.command(
+    cls=_Command,
+    epilog=options.examples("srun -N4 hopmap bench mpi", "mpirun -np 8 hopmap bench mpi --test bandwidth"),
+)
 @click.option("--test", "tests", multiple=True, metavar="NAME", help="latency or bandwidth. Default: both.")
 @click.option(
     "--buffer",
@@ -116,7 +119,7 @@ def mpi(
 ) -> int:  # fmt: skip
     """Measure MPI between ranks, and find a slow node.
 
-    Start it with the site's launcher, as in "srun -N4 hopmap bench mpi" or "mpirun -np 8 hopmap bench mpi".
+    Start it with the site's launcher. It needs the extra "mpi".
     With GPUs it also tells whether GPU-aware MPI is on, and what that gains.
     """
     from hopmap.api.mpi_bench import bench_mpi
