@@ -93,7 +93,7 @@ def test_f01_pairs_without_a_link_have_a_route():
     ]
     assert [hopmap.path(node, "gpu0", f"gpu{n}").bytes_per_s for n in (1, 2, 6)] == [200e9, 50e9, 100e9]
     assert [hop.b for hop in hopmap.path(node, "gpu0", "gpu7").hops] == ["gpu6", "gpu7"]
-    assert {finding.outcome for finding in hopmap.doctor(node)} <= {"pass", "not-applicable"}
+    assert (alarms(node), [finding.outcome for finding in findings(node, "xgmi-links")]) == ([], ["pass"])
 
 
 def test_grace_hopper_reaches_its_gpu_over_c2c():

@@ -59,7 +59,7 @@ def test_the_kernel_counts_under_grace_names(clock_grace):
     assert {key: row["bytes_per_s"] for key, row in rates.items()} == approx(expected, rel=0.02)
     read = rates["cpu", "read"]
     assert read["peak_bytes_per_s"] >= read["bytes_per_s"]
-    assert read["read_latency_s"] == approx(1e-9, rel=0.05)  # one cycle of 1 GHz for each read
+    assert read["read_latency_seconds"] == approx(1e-9, rel=0.05)  # one cycle of 1 GHz for each read
     assert found["gaps"] == []
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from hopmap.model.mpi_results import MpiRun
     from hopmap.model.node import Node
     from hopmap.model.plan import Plan
-    from hopmap.model.pmu import Stat
+    from hopmap.model.pmu import Coverage, Encoding, PmuList, Stat
     from hopmap.model.results import Checkup, Comparison, Finding, Measurement, Route
     from hopmap.model.traffic import Sample
     from hopmap.model.unit_results import UnitRun
@@ -44,8 +44,10 @@ __all__ = [
     "Audit",
     "Checkup",
     "Comparison",
+    "Coverage",
     "DeviceMeasurement",
     "DeviceRun",
+    "Encoding",
     "Finding",
     "HopmapError",
     "InputError",
@@ -53,6 +55,7 @@ __all__ = [
     "MpiRun",
     "Node",
     "Plan",
+    "PmuList",
     "Route",
     "Sample",
     "Stat",
@@ -112,7 +115,7 @@ _HOMES = {
     "api.watching": ("watch",),
     "model.traffic": ("Sample",),
     "api.pmus": ("encode_event", "explain_stat", "list_pmus", "stat", "which_pmu"),
-    "model.pmu": ("Stat",),
+    "model.pmu": ("Coverage", "Encoding", "PmuList", "Stat"),
     "api.surveying": ("survey", "survey_nodes"),
     "model.fleet": ("Survey",),
     "api.mpi_bench": ("bench_mpi",),

@@ -53,7 +53,7 @@ def survey_nodes(
     folder: Path = "hopmap-survey",
     bench: bool = False,
     fresh: bool = False,
-    timeout: float | None = None,
+    timeout_s: float | None = None,
     engine: str | None = None,
     worker: str | None = None,
     command: str | None = None,
@@ -69,7 +69,7 @@ def survey_nodes(
     from hopmap.cluster import collecting, engines
     from hopmap.cluster.store import Store
 
-    timeout_s = (_BENCH_TIMEOUT_S if bench else _TIMEOUT_S) if timeout is None else timeout
+    timeout_s = (_BENCH_TIMEOUT_S if bench else _TIMEOUT_S) if timeout_s is None else timeout_s
     if not 0 < timeout_s <= 86400:
         raise InputError(f"the timeout must be above zero and at most a day, not {timeout_s:g} s")
     fleet, chosen = Fleet(rules_named(ignore)), engines.choose(engine, nodes, worker)

@@ -7,9 +7,9 @@ import click
 import hopmap
 from hopmap import loading
 from hopmap.cli import options, output
+from hopmap.placement.launch_lines import KINDS
 from hopmap.placement.request import MAX_RANKS, MPI_LIBRARIES, NETWORK_STACKS, ORDERS, PARTITION_MODES
 
-_KINDS = ("flux", "srun", "mpirun", "torchrun", "sh", "plan")
 _COUNT, _AMOUNT = click.IntRange(1, MAX_RANKS), click.IntRange(0, MAX_RANKS)
 
 
@@ -60,7 +60,7 @@ def _choice(*values: str) -> click.Choice[str]:
     "--nic", type=_choice(*NETWORK_STACKS), help="Make this network stack use each rank's nearest NIC."
 )
 @click.option(
-    "--emit", "kind", type=_choice(*_KINDS), help="Print a script, a launch line or a plan file instead."
+    "--emit", "kind", type=_choice(*KINDS), help="Print a script, a launch line or a plan file instead."
 )
 @click.option(
     "--nodes", type=_COUNT, default=1, metavar="N", help="With --emit: the number of nodes. Default: 1."

@@ -39,7 +39,11 @@ def _answer(bench: bool, timeout_s: float | None) -> None:
 @click.option("--results", "folder", metavar="FOLDER", help="Where results are kept. Default: hopmap-survey.")
 @click.option("--fresh", is_flag=True, help="Ask every node again, instead of resuming.")
 @click.option(
-    "--timeout", type=options.duration, metavar="TIME", help="For each node. Default: 1m, or 5m with --bench."
+    "--timeout",
+    "timeout_s",
+    type=options.duration,
+    metavar="TIME",
+    help="For each node. Default: 1m, or 5m with --bench.",
 )
 @click.option(
     "--engine",
@@ -68,7 +72,7 @@ def command(
     Flux allocation, or of --nodes through ClusterShell. Results are kept, and a second run resumes.
     """
     if answer:
-        _answer(live["bench"], live["timeout"])
+        _answer(live["bench"], live["timeout_s"])
         return 0
     from hopmap.report.survey_json import survey_document
     from hopmap.report.survey_text import survey_lines
@@ -77,7 +81,7 @@ def command(
     given = {name: value for name, value in live.items() if value is not None and value is not False}
     if paths and (stray := given.keys() - {"bench"}):  # saved rates are compared anyway
         raise InputError(
-            f"--{min(stray).replace('folder', 'results')} is for running nodes: leave it out, or give no files"
+            f"--{min(stray).replace('folder', 'results').removesuffix('_s')} is for running nodes: leave it out, or give no files"
         )
     if html == "-":
         raise InputError("--html needs a file")

@@ -1,6 +1,7 @@
 """Runs the rules about a node. rules.toml explains each to users."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ from hopmap.diagnosis.findings import Case, fold, not_checked
 from hopmap.model.device_results import DeviceRun
 from hopmap.model.node import Node
 from hopmap.model.results import Finding, Measurement, Outcome
+from hopmap.model.unknown import Unknown, Why
 from hopmap.routing.router import Router
 
 # Each rule, with what it says when it has nothing to look at.
@@ -75,6 +77,10 @@ def _run(router: Router, rule: str) -> list[Case]:
     cases, unlisted = list(check(router)), router.node.gap("PCI devices")
     if not cases and unlisted is not None and not router.node.gpus:
         return [not_checked(router.node, (), "the PCI devices could not be listed", unlisted)]
+    if router.node.origin.format == "nccl" and rule != "locality":  # such a file is often written by hand
+        claimed = Unknown(Why.NOT_IN_FORMAT, "the NCCL file", "it tells a design, not a state")
+        doubt = partial(not_checked, router.node, what="the file shows no fault", reason=claimed)
+        cases = [doubt(case.subjects) if case.outcome == Outcome.PASS else case for case in cases]
     return cases or [Case(Outcome.NOT_APPLICABLE, otherwise)]
 
 

@@ -56,7 +56,7 @@ def _traffic(document: Document, row: Traffic) -> Json:
         subject, source=row.source, destination=row.destination, direction=row.direction, bytes=_whole(row.bytes),
         bytes_per_s=row.bytes_per_s, peak_bytes_per_s=row.peak_bytes_per_s,
         ceiling_bytes_per_s=row.ceiling and row.ceiling.bytes_per_s, ceiling_basis=row.ceiling and row.ceiling.basis,
-        link_share=row.link_share, read_latency_s=row.read_latency_s, running_share=row.running_share,
+        link_share=row.link_share, read_latency_seconds=row.read_latency_s, running_share=row.running_share,
         parts=[document.fields(f"{subject} {p.pmu}", pmu=p.pmu, what=p.what, bytes=_whole(p.bytes)) for p in row.parts],
     )  # fmt: skip
 

@@ -57,7 +57,8 @@ def summary(survey: Survey) -> tuple[Outcome, str]:
     if any(group.differences for group in designs):
         kinds += f", in {len(designs)} groups that differ"
     alone = all(len(group.nodes) == 1 for group in survey.groups)
-    otherwise = "no two are alike, so none stands out" if alone else "none is odd"
+    lonely = "there is none to compare it with" if total == 1 else "no two are alike, so none stands out"
+    otherwise = lonely if alone else "none is odd"
     counted = f"{wording.count(total, 'node')} of {kinds}" if total else "No node gave a result"
     text = f"{counted}: {words or otherwise}"
     return Outcome.FAIL if worst[Outcome.FAIL] else Outcome.WARN if words else Outcome.PASS, text
