@@ -9,6 +9,7 @@ from hopmap.model.catalogue import catalogue
 from hopmap.model.unknown import known
 from tests.builder import machines
 from tests.builder.host import Machine
+from tests.support import alarms, findings
 
 NVIDIA = (0x10DE, 0x2331), 0x0302
 
