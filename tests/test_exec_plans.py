@@ -3,9 +3,12 @@
 import functools
 
 import pytest
+from msgspec.structs import replace
 
+import hopmap
 from hopmap.api import rank as planner
 from hopmap.api.placing import place
+from hopmap.discovery import discover
 from hopmap.errors import UnavailableError
 from hopmap.launch.identity import Identity
 from hopmap.launch.plan_text import parse_plan
@@ -141,3 +144,15 @@ def test_a_mig_instance_is_named_by_its_uuid_on_this_node(monkeypatch):
     )
     with pytest.raises(UnavailableError, match="3 MIG instances"):
         planner.select_instances(parse_plan(text.replace("=2", "=3"), "plan"), only, {})
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: machines.mi300a("CPX"), machines.mi308x_partitioned, machines.mi250x]
+)
+@pytest.mark.parametrize("hidden", [(), (0,)])
+def test_the_brief_map_of_a_rank_lacks_only_the_reports_on_pairs(build, hidden):
+    machine = build()
+    machine.amd.hide(machine.amd.cards[1], hidden)
+    whole, brief = discover(machine), discover(machine, brief=True)
+    assert replace(brief, peer_reports=()) == replace(whole, peer_reports=())
+    assert hopmap.place(brief, environment={}) == hopmap.place(whole, environment={})

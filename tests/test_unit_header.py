@@ -60,8 +60,14 @@ def folded(*args, before):
 
 @pytest.mark.parametrize("language", ["opencl", "hip"])
 @pytest.mark.parametrize("target", AMD)
-def test_amd_reads_the_whole_register_of_the_right_name(target, language):
-    read = re.findall(r"s_getreg_b32 s\d+, hwreg\((.*)\)", assembly(*for_amd(language, target)))
+def test_amd_reads_the_whole_register_of_the_right_name(target, language, tmp_path):
+    chip, code = ("--target=amdgcn-amd-amdhsa", f"-mcpu={target}"), tmp_path / "kernel.o"
+    text = assembly(*for_amd(language, target))
+    subprocess.run(
+        [need("clang-19"), *chip, "-c", "-xassembler", "-", "-o", code], input=text, text=True, check=True
+    )
+    disassembly = subprocess.check_output([need("llvm-objdump-19"), "-d", code], text=True)
+    read = re.findall(r"s_getreg_b32 s\d+, hwreg\((.*?)\)", disassembly)
     assert sorted(read) == sorted(f"HW_REG_{name}" for name in AMD[target][0] * 2)
 
 

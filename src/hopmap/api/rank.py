@@ -1,11 +1,12 @@
 """What hopmap-exec needs the whole map for: planning when it was given no plan, and naming MIG instances."""
 
 import os
+from contextlib import closing
 
 from msgspec.structs import replace
 
-from hopmap import loading
 from hopmap.api.placing import place, place_within
+from hopmap.discovery import discover
 from hopmap.errors import UnavailableError
 from hopmap.launch.devices import MASKS, mask_variables, unstacked
 from hopmap.launch.identity import Identity
@@ -17,11 +18,13 @@ from hopmap.model.plan import Plan
 from hopmap.model.unknown import known
 from hopmap.model.visibility import visibility
 from hopmap.placement.plan_file import write_plan
+from hopmap.source.deadline import with_deadline
+from hopmap.source.live import LiveSource
 
 
 def _this_node() -> Node:
-    os.environ.pop("HOPMAP_INPUT", None)  # a rank runs here; the program still gets the variable
-    node = loading.load()
+    with closing(LiveSource()) as source:
+        node = with_deadline(source, lambda watched: discover(watched, brief=True))
     if os.path.isdir("/dev/dri") or os.path.exists("/dev/nvidiactl"):
         return node
     # As with a plan: where there are no GPU devices at all, their absence says nothing about any one GPU.

@@ -10,6 +10,7 @@ from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 ROOTS = ("/sys/class/kfd/kfd/topology", "/sys/devices/virtual/kfd/kfd/topology")
 PCIE, XGMI = 2, 11  # link types
 _SCANS = 3
+_BUS_AND_DEVICE = 0xFFF8
 
 
 class KfdLink(Struct, frozen=True, gc=False):
@@ -92,8 +93,11 @@ def _bank_properties(text: str) -> dict[str, int]:
     return parse_properties(text, "heap_type", "size_in_bytes")
 
 
-def read_topology(reader: Reader) -> Maybe[Topology]:
-    """Read every node, again if a reset or a change of partition mode happened meanwhile."""
+def read_topology(reader: Reader, brief: bool = False) -> Maybe[Topology]:
+    """Read every node, again if a reset or a change of partition mode happened meanwhile.
+
+    `brief` reads the links of only one partition of each GPU. The others repeat them, in hundreds of files.
+    """
     listings = [(root, reader.source.list(f"{root}/nodes")) for root in ROOTS]
     root = next((root for root, names in listings if not isinstance(names, Unknown)), None)
     if root is None:
@@ -103,7 +107,7 @@ def read_topology(reader: Reader) -> Maybe[Topology]:
     for _ in range(_SCANS):
         gaps: list[Gap] = []
         before = reader.peek(f"{root}/generation_id", natural)
-        topology = _scan(Reader(reader.source, gaps), root)
+        topology = _scan(Reader(reader.source, gaps), root, brief)
         if reader.peek(f"{root}/generation_id", natural) == before:
             break
     else:
@@ -113,8 +117,8 @@ def read_topology(reader: Reader) -> Maybe[Topology]:
     return topology
 
 
-def _scan(reader: Reader, root: str) -> Topology:
-    nodes, hidden = {}, {}
+def _scan(reader: Reader, root: str, brief: bool) -> Topology:
+    nodes, hidden, slots = {}, {}, set()
     for index in numbered(reader.names("AMD GPUs", f"{root}/nodes"), ""):
         folder = f"{root}/nodes/{index}"
         properties = reader.peek(f"{folder}/properties", _node_properties)
@@ -129,16 +133,22 @@ def _scan(reader: Reader, root: str) -> Topology:
                 )
             hidden[index] = reader.gap(f"KFD node {index}", properties)
             continue
-        direct, whole = _read_links(reader, folder, "io_links", properties)
-        indirect, whole_too = _read_links(reader, folder, "p2p_links", properties)
+        slot = properties.get("domain"), properties.get("location_id", 0) & _BUS_AND_DEVICE
+        gpu = properties["simd_count"] > 0
+        skip = brief and gpu and slot in slots and "num_xcc" in properties
+        slots.add(slot if gpu else None)
+        (direct, whole), (indirect, whole_too) = (
+            ([], True) if skip else _read_links(reader, folder, kind, properties)
+            for kind in ("io_links", "p2p_links")
+        )
         nodes[index] = KfdNode(
             index,
             folder,
             properties,
-            _read_memory(reader, folder, gpu=properties["simd_count"] > 0),
+            _read_memory(reader, folder, gpu),
             (*direct, *indirect),
             all_links=whole and whole_too,
-            lists_peers="p2p_links_count" in properties,  # from Linux 6.0
+            lists_peers="p2p_links_count" in properties and not skip,  # from Linux 6.0
         )
     return Topology(f"{root}/nodes", nodes, hidden)
 

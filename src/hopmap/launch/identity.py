@@ -43,7 +43,7 @@ LAUNCHERS = (
     Launcher("slurm", "SLURM_LOCALID", None, "SLURM_PROCID", "slurmstepd"),
 )  # fmt: skip
 # Cray's PMI sets these under Flux and Slurm too, so they count only when nothing else speaks.
-_CRAY_PMI = Launcher("pals", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE", "PMI_RANK", "palsd")
+CRAY_PMI = Launcher("pals", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE", "PMI_RANK", "palsd")
 
 
 class Identity:
@@ -150,7 +150,7 @@ def local_rank(environ: "Environment", pid: int | str = "self", launcher: str | 
     Of nested launchers the innermost counts, as the ancestors of `pid` show, unless `launcher` names one.
     """
     present = [one for one in LAUNCHERS if _is_rank(one, environ)]
-    present = present or [one for one in (_CRAY_PMI,) if _is_rank(one, environ)]
+    present = present or [one for one in (CRAY_PMI,) if _is_rank(one, environ)]
     if launcher is not None:
         choices = [one.name for one in LAUNCHERS]
         if launcher not in choices:

@@ -56,9 +56,8 @@ class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
 @cache
 def catalogue() -> Catalogue:
     """Read the data file, once."""
-    import pkgutil
-
-    return msgspec.toml.decode(pkgutil.get_data(__name__, "catalogue.toml") or b"", type=Catalogue)
+    with open(__file__.rpartition(".")[0] + ".toml", "rb") as file:  # pkgutil would cost each rank 2 ms
+        return msgspec.toml.decode(file.read(), type=Catalogue)
 
 
 @cache

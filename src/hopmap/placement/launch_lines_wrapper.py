@@ -1,6 +1,6 @@
 """The sh with which the wrapper finds its local rank, whichever launcher started it."""
 
-from hopmap.launch.identity import LAUNCHERS
+from hopmap.launch.identity import CRAY_PMI, LAUNCHERS
 
 
 def find_rank(alone: bool) -> list[str]:
@@ -27,5 +27,5 @@ def find_rank(alone: bool) -> list[str]:
         '  if [ -n "$hm_one" ]; then hm_rank=$hm_one; break; fi',
         '  hm_pid=${hm_stat##*") "? }; hm_pid=${hm_pid%% *}',
         "done",
-        f'[ -n "$hm_rank" ] || {without}',
+        f'[ -n "${{hm_rank:=${CRAY_PMI.rank}}}" ] || {without}',
     ]
