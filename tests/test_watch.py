@@ -11,6 +11,7 @@ import signal
 import socket
 import struct
 import subprocess
+import termios
 import threading
 
 import pytest
@@ -27,7 +28,7 @@ from hopmap.routing.router import Router
 from tests.builder import machines
 from tests.builder.amd import MI210
 from tests.builder.changing import Changing
-from tests.support import HOPMAP, ROOT, run
+from tests.support import HOPMAP, ROOT, need, run
 
 ALL_ONES = (1 << 64) - 1
 
@@ -360,22 +361,30 @@ def test_a_rate_that_becomes_unknown_gets_its_reason(node, watching):
     assert "  mlx5_3:1-net: not supported: the counter reads all ones" in view.lines(sample)
 
 
-def test_a_terminal_gets_one_screen_that_is_given_back(node):
+@pytest.mark.parametrize("key", [b"q", b"\x03"])
+def test_a_terminal_gets_one_screen_that_is_given_back(node, key):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "LINES": "24", "COLUMNS": "100", "LC_ALL": "C"}
     with subprocess.Popen(
-        [HOPMAP, "watch", "-i", node.root, "--interval", "0.1"], stdout=theirs, env=environment
+        [need("setsid"), "--ctty", HOPMAP, "watch", "-i", node.root, "--interval", "0.1"],
+        stdin=theirs,
+        stdout=theirs,
+        env=environment,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a shell ignores it in background jobs
     ) as p:
         os.close(theirs)
         seen = b""
         while seen.count(b"\x1b[J") < 2:
             seen += os.read(ours, 1 << 16)
-        p.send_signal(signal.SIGTERM)
+        os.write(ours, key)
         with contextlib.suppress(OSError):
             while chunk := os.read(ours, 1 << 16):
                 seen += chunk
+    echoes = termios.tcgetattr(ours)[3] & termios.ECHO
     os.close(ours)
-    assert p.returncode == 0
+    assert (p.returncode, bool(echoes)) == (0, True)
     screen = seen.split(b"\x1b[H")[1].decode("ascii")
     assert screen.count("\n") <= 23
     assert "quieter links" in screen

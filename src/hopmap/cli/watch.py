@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import click
 
 import hopmap
-from hopmap.cli import options, output
+from hopmap.cli import keyboard, options, output
 from hopmap.errors import InputError
 from hopmap.model.traffic import Sample
 from hopmap.report.document import encode
@@ -71,7 +71,9 @@ def _show(samples: Iterator[Sample], speed: float) -> None:
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.input_option
 @options.interval_option("1s")
-@click.option("-n", "--count", type=int, metavar="N", help="Stop after so many samples. Default: at Ctrl-C.")
+@click.option(
+    "-n", "--count", type=int, metavar="N", help="Stop after so many samples. Default: at q or Ctrl-C."
+)
 @click.option("--record", metavar="FILE", help="Also save the run, for -i to replay.")
 @click.option(
     "--speed",
@@ -105,4 +107,5 @@ def command(
         elif as_text or os.environ.get("TERM") == "dumb":
             _print_text(samples)
         else:
-            _show(samples, speed)
+            with keyboard.q_stops():
+                _show(samples, speed)
