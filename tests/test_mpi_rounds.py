@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from hopmap.benchmarks.mpi_rounds import campaign
+from hopmap.benchmarks.mpi_rounds import campaign, cpus_apart
 from hopmap.diagnosis.mpi import judge
 from hopmap.model.mpi_results import ACROSS, WITHIN, MpiMeasurement, MpiNode
 
@@ -59,3 +59,11 @@ def test_one_slow_nic_is_told_from_a_slow_node():
     (node, nic), _ = simulate(9, each=4, slow=[4, 5, 6, 7, 22])
     assert node.subjects == ("n1",) and "only" not in node.message
     assert nic.subjects == ("n5",) and "only from rank22" in nic.message
+
+
+def test_partners_that_share_cpus_are_kept_apart_and_a_binding_is_left_alone():
+    four, one = frozenset({0, 1, 2, 3}), frozenset({5})
+    kernels = {0: "a", 1: "a", 2: "b", 3: "a", 4: "a"}
+    cpus = {0: four, 1: four, 2: four, 3: one, 4: one}
+    assert (cpus_apart(0, 1, kernels, cpus), cpus_apart(1, 0, kernels, cpus)) == ([0, 2], [1, 3])
+    assert [cpus_apart(a, b, kernels, cpus) for a, b in ((0, 2), (0, 3), (4, 3))] == [None] * 3

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests import gpu_stand_in
-from tests.mpi_libraries import LAUNCHERS, selection
+from tests.mpi_libraries import LAUNCHERS
 from tests.support import HOPMAP, ROOT, need, run
 
 QUICK = ("bench", "mpi", "--size", "256KiB", "--passes", "3")
@@ -21,7 +21,7 @@ def job(network):
 
     def start(mpi, *args, launcher=None, hosts=None, ranks=2, env=None, status=0):
         need(LAUNCHERS[mpi][0])
-        env = NO_GPUS | selection(mpi, network.folder) | (env or {})
+        env = NO_GPUS | (env or {})
         if any(name.startswith("SHIM_") for name in env):
             env["LD_PRELOAD"] = shim = network.folder / f"shim-{mpi}.so"
             if not shim.exists():
@@ -54,6 +54,7 @@ def test_two_ranks_are_measured_and_saved(job, mpi, tmp_path):
     assert bandwidth["bytes_per_s"] == pytest.approx(262144 / bandwidth["seconds"])
     assert (bandwidth["source"], bandwidth["destination"], bandwidth["verified"]) == ("rank0", "rank1", True)
     text = job(mpi, "--compare", tmp_path / "run.json").stdout
+    assert "\x1b" not in text
     assert text.count("Bandwidth in GB/s") == 1 and "run.json" in text and "no rank has a GPU" in text
 
 
@@ -100,6 +101,15 @@ def test_bad_usage_is_said_once_and_ends_every_rank_alike(job, args):
     assert len(errors(done)) == 1 and done.stdout.split() == ["2", "2"]
 
 
+def test_help_is_printed_once(job):
+    assert job("mpich", "--help").stdout.count("Usage:") == 1
+
+
+def test_an_interrupt_ends_the_job_with_the_status_of_one(job):
+    done = job("openmpi", env={"SHIM_INTERRUPTED": 1}, status=130)
+    assert errors(done) == ["hopmap: interrupted"]
+
+
 def gpus(backend, **options):
     return gpu_stand_in.environment(backend, **{"hidden": True} | options)
 
@@ -135,11 +145,24 @@ def test_each_rank_uses_its_own_gpu_and_a_failed_copy_stops_both(job):
 
 
 def test_slurm_names_the_nodes_or_the_launch_falls_apart(job, slurm):
-    (error,) = errors(job("mpich", launcher=["srun", "-N3", "--mpi=none"], status=3))
+    named = {"MPI4PY_LIBMPI": "libmpich.so.12"}
+    (error,) = errors(job("mpich", launcher=["srun", "-N3", "--mpi=none"], env=named, status=3))
     assert "slurm started 3 ranks" in error and "srun --mpi=pmi2" in error
     document = job("mpich", "--json", launcher=["srun", "-N3", "--mpi=pmi2"])
     assert [node["name"] for node in document["nodes"]] == ["n1", "n2", "n3"]
     assert not said(document, "mpi-speed", "warn")
+
+
+def test_open_mpi_under_a_plain_srun_is_told_the_plugin(job, slurm):
+    done = job("openmpi", launcher=["srun", "-N2"], env={"MPI4PY_LIBMPI": "libmpi.so.40"}, status=3)
+    (error,) = errors(done)
+    assert "srun --mpi=pmix" in error
+
+
+def test_a_rank_does_not_wait_for_ever_for_a_dead_partner(job, slurm):
+    env = {"SHIM_DIES": 1, "HOPMAP_DRIVER_TIMEOUT": 3}
+    done = job("mpich", launcher=["srun", "-N2", "--mpi=pmi2"], env=env, status=128 + 9)
+    assert "no message passed between rank 0 on n1 and rank 1 on n2" in errors(done)[0]
 
 
 def test_without_a_launcher_or_mpi4py_it_says_what_to_do(tmp_path):

@@ -1,6 +1,7 @@
 // Preloaded over a real MPI, to make it GPU-aware or faulty. Each SHIM_ variable of a fault names the rank that has it.
 #include <dlfcn.h>
 #include <mpi.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -30,6 +31,8 @@ int MPIX_Query_cuda_support(void) { return getenv("SHIM_CLAIMS_CUDA") != NULL; }
 
 int WIDE(MPI_Send)(const void *buffer, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
     reach(buffer);
+    if (has("SHIM_DIES")) raise(SIGKILL);
+    if (has("SHIM_INTERRUPTED")) raise(SIGINT);
     if (has("SHIM_SLOW")) usleep(40000);
     return has("SHIM_FAILS") ? MPI_ERR_OTHER : WIDE(PMPI_Send)(buffer, count, type, to, tag, comm);
 }

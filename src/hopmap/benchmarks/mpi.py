@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from hopmap.benchmarks.mpi_launch import layout
-from hopmap.benchmarks.mpi_rounds import Pair, Round, campaign, first_rounds, waves
+from hopmap.benchmarks.mpi_rounds import Pair, Round, campaign, cpus_apart, first_rounds, waves
 from hopmap.errors import UnavailableError
 from hopmap.launch.identity import MARKER
 from hopmap.model.mpi_results import ACROSS, WITHIN, GpuSupport, MpiMeasurement
@@ -17,10 +17,8 @@ from hopmap.model.progress import Progress
 from hopmap.native.gpu.runtime import Runtime
 from hopmap.native.mpi.endpoints import HostEndpoint, endpoint, find_runtime
 from hopmap.native.mpi.gpu_support import gpu_support
-from hopmap.native.mpi.ping_pong import PASS_S, Timing, ping_pong
+from hopmap.native.mpi.ping_pong import PASS_S, SLOWEST_BYTES_PER_S, Timing, ping_pong
 from hopmap.native.mpi.world import World
-
-_SLOWEST_BYTES_PER_S = 1e7
 
 
 def _timed(result: MpiMeasurement, leader: Timing, other: Timing) -> MpiMeasurement:
@@ -123,10 +121,14 @@ class Job:
         if pair is None:
             return None
         other, names = sum(pair) - self._world.rank, " and ".join(map(self._name, pair))
-        timings = [
-            ping_pong(self._world, own[0], other, size, self._passes, self._seed + number, names)
-            for number, size in enumerate(self._sizes.values())
-        ]
+        with contextlib.ExitStack() as stack:
+            if cpus := cpus_apart(self._world.rank, other, self._layout.kernels, self._layout.cpus):
+                stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, cpus)
+            timings = [
+                ping_pong(self._world, own[0], other, size, self._passes, self._seed + number, names)
+                for number, size in enumerate(self._sizes.values())
+            ]
         if own[0].failure:
             raise own[0].failure
         return timings
@@ -134,7 +136,7 @@ class Job:
     def _wave(self, own: Sequence[HostEndpoint], buffer: str, wave: Round) -> list[MpiMeasurement]:
         self._seed += len(self._sizes)
         busy_s = (self._passes + 2) * sum(
-            10 * PASS_S + 2 * n / _SLOWEST_BYTES_PER_S for n in self._sizes.values()
+            10 * PASS_S + 2 * n / SLOWEST_BYTES_PER_S for n in self._sizes.values()
         )
         timings = self._world.each(partial(self._talk, own, wave.pairs), busy_s)
         results = []

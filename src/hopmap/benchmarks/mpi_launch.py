@@ -10,6 +10,7 @@ from hopmap.errors import HopmapError, UnavailableError
 from hopmap.launch.identity import local_rank
 from hopmap.launch.system import text
 from hopmap.model.mpi_results import MpiNode
+from hopmap.native.mpi import library
 from hopmap.native.mpi import world as mpi
 from hopmap.native.mpi.world import World
 
@@ -70,13 +71,28 @@ def _reunion(launcher: str | None, version: str) -> str:
     return "use that MPI's own mpirun, or give the launcher's MPI library in MPI4PY_LIBMPI"
 
 
+def _match_library(launcher: str | None) -> None:
+    """Choose an MPI that speaks the launcher's protocol, and refuse one that would abort for the lack of it."""
+    pmi, pmix = "PMI_RANK" in os.environ, "PMIX_RANK" in os.environ
+    if launcher == "openmpi":
+        library.prefer(library.OPEN_MPI_NAMES)
+    elif launcher == "hydra" or (launcher == "slurm" and "PMI_FD" in os.environ and not pmix):
+        library.prefer(library.MPICH_NAMES)
+    elif launcher == "slurm" and not (pmi or pmix) and "Open MPI" in (version := mpi.library_version()):
+        raise UnavailableError(
+            f"{library_name(version)} cannot join ranks that srun starts without PMI: {_reunion(launcher, version)}"
+        )
+
+
 @cache
 def join() -> World:
     """Raises UnavailableError unless this process is one of several ranks."""
     mpi.require_mpi4py()
     told = launch()
-    if told.launcher is None and not mpi.started():
-        raise UnavailableError(f"bench mpi measures between ranks: {_START}")
+    if not mpi.started():
+        if told.launcher is None:
+            raise UnavailableError(f"bench mpi measures between ranks: {_START}")
+        _match_library(told.launcher)
     world = World()
     if world.size == 1 and told.size > 1:
         raise UnavailableError(

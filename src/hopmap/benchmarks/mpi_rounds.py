@@ -85,6 +85,18 @@ def campaign(
     return results
 
 
+def cpus_apart(
+    rank: int, other: int, kernels: Mapping[int, str], cpus: Mapping[int, frozenset[int]]
+) -> list[int] | None:
+    """Return a rank's half of the CPUs, if its partner may run on the same ones.
+
+    Two ranks that spin on one CPU take a scheduler's tick for each message, a thousand times the latency.
+    """
+    if kernels[rank] != kernels[other] or cpus[rank] != cpus[other] or len(cpus[rank]) < 2:
+        return None
+    return sorted(cpus[rank])[rank > other :: 2]
+
+
 def waves(
     pairs: Sequence[Pair], kernels: Mapping[int, str], cpus: Mapping[int, frozenset[int]]
 ) -> Iterator[list[Pair]]:

@@ -1,27 +1,23 @@
 """`hopmap bench mpi`. Every rank runs it, rank 0 speaks, and all end with the same status."""
 
 import contextlib
+import io
 import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from hopmap.cli import options, output
-from hopmap.cli.bench_output import common_options, names
-from hopmap.comparison.runs import compare
-from hopmap.errors import HopmapError, InputError
-from hopmap.loading.runs import read_run
-from hopmap.model.device_results import Figure
-from hopmap.model.mpi_results import MpiRun
-from hopmap.report.changes_text import change_lines
-from hopmap.report.document import encode
+from hopmap.cli.bench_output import Report, common_options, names
+from hopmap.errors import HopmapError, InputError, UnavailableError
 from hopmap.report.mpi_json import mpi_document
 from hopmap.report.mpi_text import mpi_lines
-from hopmap.report.results_csv import results_csv
+from hopmap.report.text import printable
 
 if TYPE_CHECKING:
     from hopmap.native.mpi.world import World
@@ -46,8 +42,30 @@ def _before_mpi() -> Iterator[None]:
 
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _before_mpi():
+        from hopmap.benchmarks.mpi_launch import launch
+
+        told = launch()
+        if told.launcher == "openmpi":  # it gives ranks a terminal, even when its own output goes to a file
+            os.environ["NO_COLOR"] = "1"
+        with _before_mpi(), contextlib.redirect_stdout(io.StringIO() if told.rank else sys.stdout):
             return super().parse_args(ctx, args)
+
+
+@contextlib.contextmanager
+def _watchdog(seconds: float, message: str) -> Iterator[None]:
+    """A rank whose partner has died would spin in MPI for ever, and srun lets it."""
+
+    def give_up() -> None:
+        print(f"hopmap: {printable(message)}", file=sys.stderr, flush=True)
+        os._exit(UnavailableError.exit_status)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _join() -> "World":
@@ -62,39 +80,6 @@ def _join() -> "World":
             return join()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-class _Report:
-    """Rank 0's files and output."""
-
-    def __init__(self, as_json: bool, save: str | None, against: str | None) -> None:
-        self._as_json, self._save, self._against = as_json, save, against
-        self._saved: list[Figure] = []
-
-    def check(self, source: str | None) -> None:
-        if source or os.environ.get("HOPMAP_INPUT"):
-            raise InputError("a benchmark measures this job, not a saved node: drop -i and HOPMAP_INPUT")
-        if self._against is not None:
-            self._saved = read_run(self._against)
-        path = self._save
-        if path is not None and (
-            path in ("", "-") or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or ".")
-        ):
-            raise InputError(f"cannot save to {path!r}: name a file in a folder that exists on rank 0's node")
-
-    def deliver(self, run: MpiRun) -> None:
-        document, lines = mpi_document(run), mpi_lines(run)
-        as_csv = (self._save or "").lower().endswith(".csv")
-        data = results_csv(document["results"]) if as_csv else encode(document, indent=2)
-        if self._against is not None:
-            changes = compare(self._saved, msgspec.convert(document["results"], list[Figure]))
-            document["changes"] = msgspec.to_builtins(changes)
-            lines += change_lines(changes, self._against, len(run.results), len(self._saved))
-        try:
-            output.write(output.json_bytes(document) if self._as_json else output.rendered(lines))
-        finally:
-            if self._save:
-                output.save(self._save, data, None)
 
 
 @click.command(
@@ -125,16 +110,23 @@ def mpi(
     from hopmap.api.mpi_bench import bench_mpi
     from hopmap.native.mpi.world import BrokenJobError
 
-    world, report = _join(), _Report(as_json, save, against)
-    first = world.rank == 0
+    world, report = _join(), None
+    world.watchdog, first = _watchdog, world.rank == 0
+
+    def prepare() -> None:
+        nonlocal report
+        if source or os.environ.get("HOPMAP_INPUT"):
+            raise InputError("a benchmark measures this job, not a saved node: drop -i and HOPMAP_INPUT")
+        report = Report(None, as_json, save, against)
+
     try:
         with world.together():
-            world.each(lambda: report.check(source) if first else None)
+            world.each(lambda: prepare() if first else None)
         with output.progress() if first else contextlib.nullcontext() as progress:
             chosen = {key: value for key, value in given.items() if value is not None}
             run = bench_mpi(tests=names(tests), buffers=names(buffers), progress=progress, **chosen)
         with world.together():
-            world.each(lambda: report.deliver(run) if first else None)
+            world.each(lambda: report.deliver(mpi_document(run), mpi_lines(run)) if report else None)
     except HopmapError as error:
         if first or isinstance(error, BrokenJobError):
             raise

@@ -16,7 +16,7 @@ from hopmap.model.device_results import DeviceRun, Figure
 from hopmap.report.bench_text import bench_lines
 from hopmap.report.changes_text import change_lines
 from hopmap.report.device_text import run_lines
-from hopmap.report.document import encode
+from hopmap.report.document import Json, encode
 from hopmap.report.results_csv import results_csv
 from hopmap.report.results_json import bench_document, run_document
 
@@ -40,34 +40,43 @@ def names(given: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for text in given for name in text.split(",")))
 
 
+class Report:
+    """Where a run's results go. Making one checks both files, so that a slip does not cost a long run."""
+
+    def __init__(self, source: str | None, as_json: bool, save: str | None, against: str | None) -> None:
+        self._source, self._as_json, self._save, self._against = source, as_json, save, against
+        self._saved = None if against is None else read_run(against)
+        if save is not None and (
+            save in ("", "-") or os.path.isdir(save) or not os.path.isdir(os.path.dirname(save) or ".")
+        ):
+            raise InputError(f"cannot save to {save!r}: name a file in a folder that exists")
+
+    def deliver(self, document: Json, lines: list[str]) -> None:
+        results, save = document["results"], self._save
+        data = results_csv(results) if save and save.lower().endswith(".csv") else encode(document, indent=2)
+        if self._saved is not None:
+            changes = compare(self._saved, msgspec.convert(results, list[Figure]))
+            document["changes"] = msgspec.to_builtins(changes)
+            lines = lines + change_lines(changes, self._against or "", len(results), len(self._saved))
+        try:
+            if self._as_json:
+                output.print_json(document)
+            else:
+                output.print_lines(lines)
+        finally:  # a closed pipe must not lose the file, nor a full disk the printed results
+            if save:
+                output.save(save, data, self._source)
+
+
 def run(
     measure: Callable[..., Any], source: str | None, as_json: bool, save: str | None, against: str | None,
     log: bool = False, **given: Any,
 ) -> int:  # fmt: skip
-    # Both files are checked first, so that a slip does not cost a long run.
-    saved = None if against is None else read_run(against)
-    if save is not None and (
-        save in ("", "-") or os.path.isdir(save) or not os.path.isdir(os.path.dirname(save) or ".")
-    ):
-        raise InputError(f"cannot save to {save!r}: name a file in a folder that exists")
+    report = Report(source, as_json, save, against)
     node = loading.load(source)
     with output.progress() as progress:
         found = measure(node, progress=progress, **{k: v for k, v in given.items() if v is not None})
     on_devices = isinstance(found, DeviceRun)
     document = run_document(found) if on_devices else bench_document(found)
-    lines = (run_lines(found, log) if on_devices else bench_lines(found))[1:]
-    results = document["results"]
-    data = results_csv(results) if save and save.lower().endswith(".csv") else encode(document, indent=2)
-    if saved is not None:
-        changes = compare(saved, msgspec.convert(results, list[Figure]))
-        document["changes"] = msgspec.to_builtins(changes)
-        lines += change_lines(changes, against or "", len(results), len(saved))
-    try:
-        if as_json:
-            output.print_json(document)
-        else:
-            output.print_lines(lines)
-    finally:  # a closed pipe must not lose the file, nor a full disk the printed results
-        if save:
-            output.save(save, data, source)
-    return int(not all(result["verified"] for result in results))
+    report.deliver(document, (run_lines(found, log) if on_devices else bench_lines(found))[1:])
+    return int(not all(result["verified"] for result in document["results"]))

@@ -7,9 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from hopmap.native.mpi.endpoints import HostEndpoint, Step
-from hopmap.native.mpi.world import World
+from hopmap.native.mpi.world import World, overdue
 
 PASS_S = 0.01
+SLOWEST_BYTES_PER_S = 1e7
 _MAX_TRIPS = 20_000
 _DATA, _CONTROL = 1, 2
 
@@ -51,11 +52,16 @@ def ping_pong(
     )
     end.fill(size_bytes, 2 * seed + leads)
     end.clear(size_bytes)
+    limit_s, silence = (
+        world.deadline_s + 2 * size_bytes / SLOWEST_BYTES_PER_S,
+        f"no message passed between {pair}",
+    )
+    guarded = partial(world.watchdog, limit_s, overdue(silence, limit_s))
     # The first exchange makes the connection. It does not block, so that a dead link is named and not waited for.
     world.wait(
         [comm.Irecv(incoming, partner, _DATA), comm.Isend(outgoing, partner, _DATA)],
-        world.deadline_s + size_bytes / 1e7,
-        f"no message passed between {pair}",
+        limit_s,
+        silence,
     )
     steps = end.around(
         partial(comm.Send, outgoing, partner, _DATA), partial(comm.Recv, incoming, partner, _DATA), size_bytes
@@ -69,19 +75,23 @@ def ping_pong(
         return own if leads else theirs[0]
 
     # Passes that are too short are the warm-up.
-    trips, wanted = 0, agree(1)
+    trips, wanted = 0, 1
     while wanted > trips:
-        trips = wanted
-        took = _time(first, second, trips)
-        wanted = agree(trips if took > PASS_S / 2 else min(int(trips * PASS_S / took), 8 * trips, _MAX_TRIPS))
+        with guarded():
+            trips = agree(wanted)
+            took = _time(first, second, trips)
+            wanted = agree(
+                trips if took > PASS_S / 2 else min(int(trips * PASS_S / took), 8 * trips, _MAX_TRIPS)
+            )
 
     seconds, waited, verified = [], [], True
     for _ in range(passes):
         end.clear(size_bytes)
-        agree(0)
-        before = _waited_s()
-        seconds.append(_time(first, second, trips) / (2 * trips))
-        waited.append((_waited_s() - before) / (2 * trips))
-        agree(0)  # a check must not compete with the partner's last receive
+        with guarded():
+            agree(0)
+            before = _waited_s()
+            seconds.append(_time(first, second, trips) / (2 * trips))
+            waited.append((_waited_s() - before) / (2 * trips))
+            agree(0)  # a check must not compete with the partner's last receive
         verified &= end.holds(size_bytes, 2 * seed + (not leads))
     return Timing(end.device, tuple(seconds), tuple(waited), verified)

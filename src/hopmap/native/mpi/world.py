@@ -14,16 +14,24 @@ from typing import Any, NoReturn, TypeVar
 
 from hopmap.errors import HopmapError, InputError, UnavailableError
 from hopmap.native.child import deadline_s
+from hopmap.native.mpi.library import MPICH_ABI, lend_mpich_name
 
 T = TypeVar("T")
+Watchdog = Callable[[float, str], contextlib.AbstractContextManager[None]]
+"""Guards blocking calls, given their time limit and what to say. Only ending the process gets out of one."""
 
 DEADLINE_S = 60
 _NAP_S = 0.0005
+_INTERRUPTED = 130
 _INSTALL = "install it with: pip install 'hopmap[mpi]'"
 
 
 class BrokenJobError(UnavailableError):
     """A failure of which the other ranks cannot be told. The job is aborted when this process exits."""
+
+
+def overdue(what: str, seconds: float) -> str:
+    return f"{what} in {seconds:.0f} s: check the nodes and their network, or raise HOPMAP_DRIVER_TIMEOUT"
 
 
 def require_mpi4py() -> None:
@@ -36,30 +44,44 @@ def started() -> bool:
     return "mpi4py.MPI" in sys.modules and bool(sys.modules["mpi4py.MPI"].Is_initialized())
 
 
-def start() -> Any:
-    """Start MPI, unless the calling program has, and return mpi4py's module for it."""
+def _import() -> Any:
+    try:
+        return importlib.import_module("mpi4py.MPI")
+    except ImportError as error:
+        if not str(error).startswith(MPICH_ABI):
+            raise
+    lend_mpich_name()
+    return importlib.import_module("mpi4py.MPI")
+
+
+def load() -> Any:
+    """Return mpi4py's module for MPI, without starting MPI."""
     try:
         package = importlib.import_module("mpi4py")
         if int(package.__version__.partition(".")[0]) < 4:
             raise UnavailableError(f"mpi4py {package.__version__} is older than 4.0: {_INSTALL}")
         if "mpi4py.MPI" not in sys.modules:
-            package.rc.thread_level = "funneled"  # the default, multiple, adds locks and rules out transports
+            package.rc(initialize=False, finalize=True)
         with warnings.catch_warnings():
             # Every rank would print this one. A launch that fell apart is reported once, with its remedy.
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
-            mpi = importlib.import_module("mpi4py.MPI")
+            return _import()
     except (ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        if cause.startswith("libmpi.so.12"):  # Debian's and Cray's MPICH go by other names
-            raise UnavailableError(
-                "mpi4py's wheel needs MPICH under the name libmpi.so.12: put a link of that name on "
-                "LD_LIBRARY_PATH, or use pip install --force-reinstall --no-binary mpi4py mpi4py"
-            ) from None
         raise UnavailableError(
             f"mpi4py found no MPI to use ({cause}): load the site's MPI module, or give its library in MPI4PY_LIBMPI"
         ) from None
+
+
+def library_version() -> str:
+    return " ".join(load().Get_library_version().replace("\0", "").split())
+
+
+def start() -> Any:
+    """Start MPI, unless the calling program has, and return mpi4py's module for it."""
+    mpi = load()
     if not mpi.Is_initialized():
-        mpi.Init()
+        mpi.Init_thread(mpi.THREAD_FUNNELED)  # the default, multiple, adds locks and rules out transports
     return mpi
 
 
@@ -72,8 +94,9 @@ class World:
         self.comm = self.mpi.COMM_WORLD.Dup()
         self.rank: int = self.comm.Get_rank()
         self.size: int = self.comm.Get_size()
-        self.version = " ".join(self.mpi.Get_library_version().replace("\0", "").split())
+        self.version = library_version()
         self._agreed: HopmapError | None = None
+        self.watchdog: Watchdog = lambda _seconds, _message: contextlib.nullcontext()
 
     def first_on_node(self) -> int:
         """Return the lowest rank that shares memory with this one."""
@@ -87,9 +110,7 @@ class World:
         end = time.monotonic() + seconds
         while not self.mpi.Request.Testall(requests):
             if time.monotonic() > end:
-                raise BrokenJobError(
-                    f"{what} in {seconds:.0f} s: check the nodes and their network, or raise HOPMAP_DRIVER_TIMEOUT"
-                )
+                raise BrokenJobError(overdue(what, seconds))
             time.sleep(_NAP_S)
 
     def share(self, value: T | None, busy_s: float = 0) -> dict[int, T]:
@@ -139,7 +160,8 @@ class World:
         except BaseException as error:
             if error is self._agreed:
                 raise
-            importlib.import_module("mpi4py.run").set_abort_status(UnavailableError.exit_status)
+            status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else UnavailableError.exit_status
+            importlib.import_module("mpi4py.run").set_abort_status(status)
             if isinstance(error, self.mpi.Exception | MemoryError):
                 cause = " ".join(str(error).split())[:200] or "out of memory"
                 raise BrokenJobError(
