@@ -10,7 +10,7 @@ from pathlib import Path
 from peers import HOPMAP, need, verdict
 
 from tests.launchers.cluster import Network
-from tests.mpi_libraries import LAUNCHERS, selection
+from tests.mpi_libraries import LAUNCHERS
 
 TARGET, ROUNDS, SIZE = 0.95, 9, 16 << 20
 
@@ -20,9 +20,7 @@ def compare(network, mpi):
     subprocess.run([need(f"mpicc.{mpi}", f"lib{mpi}-dev"), "-O2", source, "-o", program], check=True)
 
     def output(*command):
-        done = network.run(
-            *LAUNCHERS[mpi], "-bind-to", "hwthread", "-n", 2, *command, env=selection(mpi, network.folder)
-        )
+        done = network.run(*LAUNCHERS[mpi], "-bind-to", "hwthread", "-n", 2, *command)
         return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stderr)
 
     def one_round():

@@ -74,8 +74,7 @@ def _mpi(folder):
     pytest.importorskip("mpi4py")
     program, *options = mpi_libraries.LAUNCHERS["mpich"]
     launch = (need(program), *options, "-n", 2)
-    need("cc")
-    env = NO_GPUS | mpi_libraries.selection("mpich", folder)
+    env = NO_GPUS
     command = ("bench", "mpi", "--size", "64KiB", "--passes", 1)
     first = _here(*command, "--save", folder / "saved.json", prefix=launch, env=env)
     return [first, _here(*command, "--compare", folder / "saved.json", prefix=launch, env=env)]

@@ -73,7 +73,7 @@ def parse(words, whole=True):
         return
     command, context = cli.command, None
     while isinstance(command, click.Group) and args and not args[0].startswith("-"):
-        context = click.Context(command, parent=context)
+        context = click.Context(command, parent=context, **command.context_settings)
         command = command.get_command(context, args.pop(0))
         assert command, f"no such command: {words}"
     try:
@@ -135,7 +135,7 @@ def test_commands_in_running_text_parse(page):
 
 
 def commands(group=cli.command):
-    context = click.Context(group)
+    context = click.Context(group, **group.context_settings)
     for command in (group.get_command(context, name) for name in group.list_commands(context)):
         yield from commands(command) if isinstance(command, click.Group) else [command]
 

@@ -55,6 +55,7 @@ class Report:
         results, save = document["results"], self._save
         data = results_csv(results) if save and save.lower().endswith(".csv") else encode(document, indent=2)
         if self._saved is not None:
+            results = [result for result in results if not result.get("retry")]  # whose partners vary
             changes = compare(self._saved, msgspec.convert(results, list[Figure]))
             document["changes"] = msgspec.to_builtins(changes)
             lines = lines + change_lines(changes, self._against or "", len(results), len(self._saved))

@@ -15,6 +15,10 @@ class _Saved(msgspec.Struct):
     results: msgspec.Raw
 
 
+class _Mark(msgspec.Struct):
+    retry: bool = False
+
+
 def read_run(name: str) -> list[Figure]:
     text = json_text(name, MAX_BYTES)
     if text.startswith(("test,", "benchmark,")):
@@ -25,6 +29,8 @@ def read_run(name: str) -> list[Figure]:
             raise InputError(
                 f"{name} was saved by a newer hopmap (schema {saved.schema}): upgrade to read it"
             )
-        return msgspec.json.decode(saved.results, type=list[Figure])
+        figures = msgspec.json.decode(saved.results, type=list[Figure])
+        marks = msgspec.json.decode(saved.results, type=list[_Mark])
+        return [figure for figure, mark in zip(figures, marks, strict=True) if not mark.retry]
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         raise InputError(f"{name} is not a run saved as JSON by hopmap bench --save ({error})") from None
