@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from hopmap.cluster import wire
@@ -15,6 +16,7 @@ from hopmap.model import hostlist
 
 NAMES = ("slurm", "flux", "clush")
 _ASK_S = 60
+_NODESET_ONLY = re.compile("[@!&^/]")  # groups and set operations
 # srun would take these from a job that was shaped for its own tasks, and show ours a part of each node.
 _STEP_SHAPE = re.compile(
     r"(SLURM|SRUN)_(\w+_PER_TASK|NTASKS_PER_\w+|(GPU|MEM|TRES)_BIND|DISTRIBUTION|STD(OUT|ERR)MODE|EXACT|HINT)"
@@ -35,7 +37,7 @@ def _ask(*command: str) -> str:
     return done.stdout.strip()
 
 
-class Engine:
+class Engine(ABC):
     """`nodes` are those to survey, and `down` the ones among them that the scheduler has given up."""
 
     program = ""
@@ -44,9 +46,9 @@ class Engine:
     nodes: list[str]
     down: frozenset[str] = frozenset()
 
+    @abstractmethod
     def launcher(self, nodes: Sequence[str], timeout_s: float) -> list[str]:
         """Return the words before the shell line."""
-        raise NotImplementedError
 
     def command(self, nodes: Sequence[str], line: str, timeout_s: float) -> list[str]:
         script = f'echo {wire.START} {self.own_name}; {line}; echo {wire.END} "$?"'
@@ -64,7 +66,7 @@ class Engine:
     def narrow(self, wanted: str | None) -> bool:
         """Keep to some nodes of the allocation, if they are all in it."""
         names = (
-            self.nodes if wanted is None else [] if re.search("[@!&^/]", wanted) else hostlist.expand(wanted)
+            self.nodes if wanted is None else [] if _NODESET_ONLY.search(wanted) else hostlist.expand(wanted)
         )
         inside = bool(names) and set(names) <= set(self.nodes)
         self.nodes = names if inside else self.nodes
@@ -136,7 +138,7 @@ class Clush(Engine):
     def __init__(self, wanted: str | None, worker: str | None) -> None:
         if wanted is None:
             raise InputError("give saved nodes, or --nodes, or run this inside a Slurm or Flux allocation")
-        if re.search("[@!&^/]", wanted):  # groups and set operations
+        if _NODESET_ONLY.search(wanted):
             wanted = _ask(*_clustershell("nodeset", "Nodeset"), "--fold", "--", wanted)
         self.nodes, self._worker = hostlist.expand(wanted), [f"--worker={worker}"] if worker else []
         self._clush = _clustershell("clush", "Clush")
@@ -147,10 +149,8 @@ class Clush(Engine):
 
     def command(self, nodes: Sequence[str], line: str, timeout_s: float) -> list[str]:
         *launcher, _, _, script = super().command(nodes, line, timeout_s)
-        return [
-            *launcher,
-            f"sh -c {shlex.quote(script)}",
-        ]  # clush gives it to the user's shell, which may be csh
+        # clush gives it to the user's shell, which may be csh.
+        return [*launcher, f"sh -c {shlex.quote(script)}"]
 
 
 def choose(name: str | None, wanted: str | None, worker: str | None) -> Engine:
