@@ -7,9 +7,9 @@ from hopmap.diagnosis.doctor import diagnose
 from hopmap.model.device_results import BenchDevice, DeviceMeasurement, DeviceRun
 from hopmap.model.tasks import Device
 from tests.builder.amd import MI210
+from tests.builder.faults import build, pcie_box, run_as
 from tests.sparse import NODE, Tree, acs_config
 from tests.support import alarms, findings, run, shared
-from tests.test_doctor import build, pcie_box, run_as
 
 GEN4 = (16, 16, 16, 16)
 ALL_ONES = b"\xff" * 64
