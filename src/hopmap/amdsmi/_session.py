@@ -123,7 +123,7 @@ class Session:
         return value
 
     def state(self, kind: Callable[["Session", Gpu], T], gpu: Gpu) -> T:
-        """Return this session's one object of a kind for a GPU, which all of its partitions share."""
+        """Return the one object of a kind for a GPU, which all of its partitions share."""
         with self._lock:
             if (kind, gpu.address) not in self._state:
                 self._state[kind, gpu.address] = kind(self, gpu)

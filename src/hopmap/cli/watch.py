@@ -90,7 +90,7 @@ def command(
 ) -> None:  # fmt: skip
     """Show the traffic, state and errors of each link.
 
-    On a terminal this is a live table, until Ctrl-C; in a pipe, a line of JSON for each sample. In the row a-b,
+    On a terminal this is a live table, until q or Ctrl-C; in a pipe, a line of JSON for each sample. In the row a-b,
     -> is from a to b.
 
     NAME keeps to the links of a device or interface (gpu0, mlx5_0, lo), or to a kind: xgmi, nvlink, c2c, memory,

@@ -53,7 +53,7 @@ class Meter(Struct, frozen=True):
 
 
 class Probe(Struct, frozen=True):
-    """`read` returns a value for each meter, and reaches the machine only through its reader, so that it replays.
+    """`read` returns a value for each meter, and reaches the machine only through its reader.
 
     Probes of one `lane` run in turn, in a thread of their own. A probe is not read more often than `period_s`.
     One that `rests` is read ever less often while its values stand still, down to once in RESTING_PERIODS.
