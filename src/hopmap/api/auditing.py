@@ -12,7 +12,7 @@ from hopmap.discovery.reader import Reader
 from hopmap.errors import HopmapError, InputError
 from hopmap.model.job import Audit, Job, RunningRank
 from hopmap.model.node import Node
-from hopmap.model.results import Finding, Outcome
+from hopmap.model.results import ALARMS, Finding
 from hopmap.model.unknown import Gap, Maybe, Unknown, Why, known
 from hopmap.model.visibility import visibility
 from hopmap.routing.router import Router
@@ -91,7 +91,7 @@ def _has_our_gpus(node: Node, job: Job) -> bool:
 
 def _launch_line(node: Node, job: Job, findings: Sequence[Finding]) -> Maybe[str] | None:
     """Plan the job again, within its own allocation, if something is wrong with one of its ranks."""
-    blamed = {name for f in findings if f.outcome in (Outcome.WARN, Outcome.FAIL) for name in f.subjects}
+    blamed = {name for f in findings if f.outcome in ALARMS for name in f.subjects}
     if blamed.isdisjoint(rank.id for rank in job.ranks):
         return None
     from hopmap.api.cpu_lists import names_a_file

@@ -13,8 +13,14 @@ def _explain(name: str, as_json: bool) -> None:
     from hopmap.diagnosis.rulebook import rule_named, rulebook
     from hopmap.report.rules_text import rules_document, rules_lines
 
-    entries = rulebook() if name.lower() == "all" else {rule_named(name): rulebook()[rule_named(name)]}
-    output.print_json(rules_document(entries)) if as_json else output.print_lines(rules_lines(entries))
+    entries = rulebook()
+    if name.lower() != "all":
+        rule = rule_named(name)
+        entries = {rule: entries[rule]}
+    if as_json:
+        output.print_json(rules_document(entries))
+    else:
+        output.print_lines(rules_lines(entries))
 
 
 @click.command(

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from hopmap.model.results import Finding, Outcome
+from hopmap.model.results import ALARMS, Finding, Outcome
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -72,7 +72,7 @@ def interval_option(default: str) -> Callable[[_Command], _Command]:
 
 
 def exit_status(findings: Iterable[Finding], fail_on: str) -> int:
-    serious = (Outcome.FAIL, Outcome.WARN) if fail_on == "warn" else (Outcome.FAIL,)
+    serious = ALARMS if fail_on == "warn" else (Outcome.FAIL,)
     return int(any(finding.outcome in serious for finding in findings))
 
 

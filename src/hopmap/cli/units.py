@@ -8,7 +8,7 @@ import hopmap
 from hopmap import loading
 from hopmap.cli import options, output
 from hopmap.errors import InputError, UnavailableError
-from hopmap.model.results import Outcome
+from hopmap.model.results import ALARMS, Outcome
 from hopmap.model.tasks import BACKENDS
 from hopmap.report.findings_text import finding_lines
 from hopmap.report.results_csv import results_csv
@@ -61,7 +61,7 @@ def command(
     elif as_csv:
         output.write(results_csv(group_rows(run)))
         for finding in run.findings:  # the rows have no place for them
-            if finding.outcome in (Outcome.WARN, Outcome.FAIL):
+            if finding.outcome in ALARMS:
                 print(*finding_lines(finding), sep="\n", file=sys.stderr)
     else:
         output.print_lines(units_lines(run))

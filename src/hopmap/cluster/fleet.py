@@ -9,17 +9,16 @@ from hopmap.cluster.rates import Rates
 from hopmap.cluster.results import Result
 from hopmap.model import hostlist
 from hopmap.model.fleet import FleetFinding, Group, Outlier, Survey
-from hopmap.model.results import Difference, Finding, Outcome
+from hopmap.model.results import ALARMS, Difference, Finding, Outcome
 from hopmap.model.unknown import Gap, Unknown
 
-_ALARMS = (Outcome.FAIL, Outcome.WARN)
 _SILENT = (Outcome.PASS, Outcome.NOT_APPLICABLE)
 _OF_THE_JOB = ("gpu-mask", "memory-binding")
 
 
 def _blames(finding: Finding) -> bool:
     """Return whether it is an alarm about the node, and not about how the job on it was started."""
-    return finding.outcome in _ALARMS and finding.rule not in _OF_THE_JOB
+    return finding.outcome in ALARMS and finding.rule not in _OF_THE_JOB
 
 
 def _description(cluster: Cluster) -> str:

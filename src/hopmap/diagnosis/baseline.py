@@ -7,7 +7,7 @@ from itertools import product
 from hopmap.comparison import compare
 from hopmap.diagnosis.findings import Case
 from hopmap.model.node import Node
-from hopmap.model.results import Difference, Finding, Outcome
+from hopmap.model.results import ALARMS, Difference, Finding, Outcome
 
 _RULES = {"GPU": "device-lost", "NIC": "device-lost", "XGMI link": "xgmi-links", "NVLink": "nvlinks"}
 _EXPLAINED_BY = {
@@ -59,7 +59,7 @@ def losses(baseline: Node, node: Node, found: Sequence[Finding]) -> Iterator[tup
     # Numbers shift when a device is gone, so a name of the baseline's is looked up by its address.
     addresses = {item.id: item.address for group in (baseline.gpus, baseline.nics) for item in group}
     names = {item.address: item.id for group in (node.gpus, node.nics) for item in group}
-    serious = [finding for finding in found if finding.outcome in (Outcome.FAIL, Outcome.WARN)]
+    serious = [finding for finding in found if finding.outcome in ALARMS]
     alarms = {(finding.rule, subject) for finding in serious for subject in finding.subjects}
     comparison = compare(baseline, node)
     for change in comparison.differences:

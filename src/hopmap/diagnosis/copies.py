@@ -12,7 +12,7 @@ from hopmap.diagnosis.measured import judge
 from hopmap.model import wording
 from hopmap.model.device_results import DeviceMeasurement, DeviceRun
 from hopmap.model.node import gpu_of
-from hopmap.model.results import Finding, Outcome
+from hopmap.model.results import ALARMS, Finding, Outcome
 from hopmap.model.unknown import known
 from hopmap.routing.router import Router
 
@@ -72,7 +72,7 @@ def _is_excused(result: DeviceMeasurement) -> bool:
 def fold_into_links(findings: Sequence[Finding], run: DeviceRun) -> list[Finding]:
     """A link at fault explains the copies that crossed it, so it quotes them and they raise no alarm of their own."""
     gpus = {device.id: gpu_of(str(device.gpu)) for device in run.devices}
-    faulty = [f for f in findings if f.rule in _LINK_RULES and f.outcome in (Outcome.WARN, Outcome.FAIL)]
+    faulty = [f for f in findings if f.rule in _LINK_RULES and f.outcome in ALARMS]
     explained, folded = {subject for finding in faulty for subject in finding.subjects}, []
     for finding in findings:
         if finding in faulty:

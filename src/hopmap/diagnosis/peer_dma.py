@@ -5,6 +5,7 @@ from itertools import combinations, permutations, product
 
 from hopmap.diagnosis.findings import Case, not_checked, without_devices
 from hopmap.diagnosis.platform import Family, compute_gpus, family, function, in_service, is_guest, setting
+from hopmap.diagnosis.topology import switches_above
 from hopmap.model import wording
 from hopmap.model.evidence import Seen
 from hopmap.model.links import LinkKind
@@ -42,13 +43,12 @@ def _peer_groups(router: Router) -> Iterator[tuple[str, list[Gpu], list[Nic]]]:
     below: dict[str, tuple[list[Gpu], list[Nic]]] = {}
     for item in (*_on_pcie(router), *(nic for nic in router.node.nics if nic.rdma or nic.kind != "ethernet")):
         assert isinstance(item, Gpu | Nic)
-        for device in ancestry(router.pci, item.address):
-            if router.is_switch(device.address):
-                gpus, nics = below.setdefault(device.address, ([], []))
-                if isinstance(item, Gpu):
-                    gpus.append(item)
-                else:
-                    nics.append(item)
+        for switch in switches_above(router, item.address):
+            gpus, nics = below.setdefault(switch, ([], []))
+            if isinstance(item, Gpu):
+                gpus.append(item)
+            else:
+                nics.append(item)
     return ((switch, gpus, nics) for switch, (gpus, nics) in below.items())
 
 

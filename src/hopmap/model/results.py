@@ -32,6 +32,9 @@ class Outcome(StrEnum):
     NOT_APPLICABLE = "not-applicable"
 
 
+ALARMS = (Outcome.FAIL, Outcome.WARN)
+
+
 class Finding(Struct, frozen=True):
     """What one rule says about some devices.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from hopmap.model import wording
-from hopmap.model.results import Finding, Outcome
+from hopmap.model.results import ALARMS, Finding, Outcome
 from hopmap.report.text import heading, styled, wrap
 from hopmap.report.verdict import ALL_CLEAR, verdict
 
@@ -65,9 +65,5 @@ def findings_lines(findings: Sequence[Finding], everything: bool = False) -> lis
 
 
 def brief_line(findings: Sequence[Finding]) -> str:
-    alarms = (
-        f"{f.rule} {wording.names(f.subjects)}".strip()
-        for f in findings
-        if f.outcome in (Outcome.FAIL, Outcome.WARN)
-    )
+    alarms = (f"{f.rule} {wording.names(f.subjects)}".strip() for f in findings if f.outcome in ALARMS)
     return ": ".join(filter(None, (verdict(findings)[0], "; ".join(dict.fromkeys(alarms)))))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from hopmap.model import unit_names
-from hopmap.model.results import Outcome
+from hopmap.model.results import ALARMS
 from hopmap.model.unit_results import UnitRun
 from hopmap.model.unknown import Unknown, known
 from hopmap.model.wording import count, number
@@ -36,7 +36,7 @@ def _grid(cells: dict[str, str], kind: str) -> Iterator[str]:
 
 
 def _chip(run: UnitRun) -> Iterator[str]:
-    blamed = {name for f in run.findings if f.outcome in (Outcome.FAIL, Outcome.WARN) for name in f.subjects}
+    blamed = {name for f in run.findings if f.outcome in ALARMS for name in f.subjects}
     cells = dict.fromkeys((*run.holes, *run.unreached), ".") | {use.id: str(use.groups) for use in run.units}
     cells = {name: "!" * (name in blamed) + text for name, text in cells.items()}
     yield from _grid(cells, unit_names.split(run.units[0].id)[1])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from hopmap.counters.watch import amd, network, nvidia, pcie, pmus
 from hopmap.counters.watch.probe import Probe, Wire
+from hopmap.counters.watch.tally import wire_key
 from hopmap.discovery.reader import Reader
 from hopmap.errors import InputError
 from hopmap.model import wording
@@ -46,7 +47,7 @@ def _names(router: Router) -> Callable[[Wire], set[str]]:
 def choose(router: Router, probes: Iterable[Probe], named: Collection[str]) -> list[tuple[str, str, str]]:
     """Return the ends and kind of each wire that one of the names stands for, in the order to show them."""
     names = _names(router)
-    wires = {(m.wire.a, m.wire.b, m.wire.kind): m.wire for probe in probes for m in probe.meters}
+    wires = {wire_key(m.wire): m.wire for probe in probes for m in probe.meters}
     answers = {key: names(wire) for key, wire in wires.items()}
     for name in named:
         if not any(name in found for found in answers.values()):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hopmap.model.node import Node
-from hopmap.model.results import Finding, Outcome
+from hopmap.model.results import ALARMS, Finding, Outcome
 from hopmap.report.picture.scene import Item, Wire
 
 
@@ -22,7 +22,7 @@ class Mark:
 
 def problems(findings: Iterable[Finding]) -> list[Finding]:
     """Return the failures and then the warnings. A problem's number is its place here, from 1."""
-    found = [finding for finding in findings if finding.outcome in (Outcome.FAIL, Outcome.WARN)]
+    found = [finding for finding in findings if finding.outcome in ALARMS]
     return sorted(found, key=lambda finding: finding.outcome != Outcome.FAIL)
 
 
