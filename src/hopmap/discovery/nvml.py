@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from hopmap.discovery.reader import Reader
 from hopmap.model.address import format_address
+from hopmap.model.numbers import ALL_ONES
 from hopmap.model.unknown import Maybe, T, Unknown, Why
 
 LOST = "the GPU is lost"
@@ -28,7 +29,7 @@ _STATUSES = {  # nvmlReturn_t
     17: (Why.DENIED, "the operating system blocks access"),
     18: (Why.CONFLICT, "driver/library version mismatch; reload the driver or reboot"),
 }
-_ALL_ONES = frozenset((2**32 - 1, 2**64 - 1, float(2**64 - 1)))
+_ALL_ONES = frozenset((*ALL_ONES, *map(float, ALL_ONES)))
 
 Count = Annotated[int, Meta(ge=0)]
 

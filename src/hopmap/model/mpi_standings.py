@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from hopmap.model.grouping import grouped
 from hopmap.model.mpi_results import ACROSS, MpiMeasurement
 
 # A link at half its width or speed must show. A few more switches on the way must not.
@@ -57,8 +58,5 @@ def _standings(results: list[MpiMeasurement]) -> Standings:
 
 def standings(results: Iterable[MpiMeasurement]) -> Iterator[Standings]:
     """Compare within a slot only: a rank that is far from the NIC is slower on every node."""
-    groups: dict[tuple[str, str, int], list[MpiMeasurement]] = {}
-    for result in results:
-        if result.series == ACROSS:
-            groups.setdefault((result.buffer, result.test, result.slot), []).append(result)
-    return map(_standings, groups.values())
+    across = (result for result in results if result.series == ACROSS)
+    return map(_standings, grouped(across, lambda result: (result.buffer, result.test, result.slot)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from hopmap.model import wording
 from hopmap.model.device_results import DeviceMeasurement
+from hopmap.model.grouping import by_key
 from hopmap.model.node import Node, gpu_of
 from hopmap.model.results import Checkup, Measurement
 from hopmap.model.unknown import Maybe, Unknown, known
@@ -141,9 +142,7 @@ def _expected_bar(routes: Routes, gpu: Endpoint, mark: Mark | None) -> Bar:
 
 def copy_chart(checkup: Checkup, routes: Routes, marks: Marks) -> Chart | None:
     """Chart each GPU's copies, or what to expect of them where none was measured."""
-    results: dict[str, list[DeviceMeasurement]] = {}
-    for result in checkup.copies.results:
-        results.setdefault(gpu_of(result.gpu or result.device), []).append(result)
+    results = by_key(checkup.copies.results, lambda result: gpu_of(result.gpu or result.device))
     bars = []
     for gpu in routes.gpus:
         mark = marks.of_device(gpu.id)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hopmap.model.grouping import by_key
 from hopmap.model.results import Finding, Outcome
 from hopmap.report.picture.marks import problems
 from hopmap.report.verdict import verdict
@@ -34,9 +35,8 @@ def summarise(findings: Sequence[Finding]) -> Summary:
     having: dict[Outcome, list[Finding]] = {outcome: [] for outcome in Outcome}
     for finding in findings:
         having[finding.outcome].append(finding)
-    remedies: dict[str | None, list[Finding]] = {}
-    for finding in sorted(having[Outcome.NOT_CHECKED], key=lambda finding: finding.remedy is None):
-        remedies.setdefault(finding.remedy, []).append(finding)
+    unchecked = sorted(having[Outcome.NOT_CHECKED], key=lambda finding: finding.remedy is None)
+    remedies = by_key(unchecked, lambda finding: finding.remedy)
     tones = (Outcome.FAIL, Outcome.WARN, Outcome.NOT_CHECKED)
     return Summary(
         *verdict(findings),
